@@ -101,10 +101,12 @@ class SecretFile:
             lock.release()
 
     def _try_to_take(self, lock: Any, folder: Path) -> bool:
+        import filelock
+
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire(blocking=False)
-        except TimeoutError:
+        except filelock.Timeout:
             return False
         except OSError as error:
             raise self._cannot("lock", error) from None

@@ -1,12 +1,15 @@
 import concurrent.futures
 import multiprocessing
 import pickle
+import sys
 
 import pytest
 
 from mcpkit import ClientClosed, ConnectionLost, HTTPError, MCPWarning, ProtocolError, Timeout
 from mcpkit.boss import McpBoss, NoAgent, QueryTimeout
+from mcpkit.boss.choice import Chooser, Wanted
 from mcpkit.concurrency.scheduler import Scheduler
+from mcpkit.deadline import Deadline
 from tests.boss.standin import KEY, Reply, agent, model
 from tests.support.waiting import eventually
 
@@ -90,6 +93,24 @@ def test_queries_side_by_side_share_one_new_agent(boss, service):
     futures = [boss.submit(str(n)) for n in range(100)]
     assert [f.result().text for f in futures] == [f"You said: {n}" for n in range(100)]
     assert (len(service.agents), len(service.runs)) == (1, 100)
+
+
+def test_ctrl_c_as_an_agent_is_about_to_be_created_holds_no_later_query_up(boss, service):
+    def interrupt(frame, event, function):
+        if event == "c_return" and function == chooser._creating.acquire:
+            raise KeyboardInterrupt
+
+    chooser = Chooser()
+    query = boss.api, Wanted(None, None, None, may_create=True), Deadline(30)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)  # a built-in lock has no method to patch
+        try:
+            chooser.choose(*query)
+        finally:
+            sys.setprofile(None)
+    with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
+        chosen = other_thread.submit(chooser.choose, *query).result()
+    assert [made["id"] for made in service.agents] == [chosen["id"]]
 
 
 def test_limits_are_sent_as_lists_even_when_empty(boss, service):

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import stat
@@ -5,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import filelock
 import pytest
 
 import mcpkit
@@ -70,6 +72,33 @@ def test_waiting_for_the_lock_ends_with_the_deadline(file):
         file.editing(Deadline(0.05)),
     ):
         pass
+
+
+def test_drive_that_times_out_is_not_taken_for_a_held_lock(file, monkeypatch):
+    def time_out(*args, **options):
+        raise OSError(errno.ETIMEDOUT, "Connection timed out")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", time_out)
+    with (
+        pytest.raises(mcpkit.ConfigError, match=r"Cannot lock .*: Connection timed out"),
+        file.editing(Deadline(0)),
+    ):
+        pass
+
+
+def test_ctrl_c_as_the_lock_is_won_frees_it(file, monkeypatch):
+    acquire, locks = filelock.FileLock.acquire, []
+
+    def interrupted(lock, **options):
+        locks.append(lock)  # as a notebook's last traceback would keep it from the collector
+        acquire(lock, **options)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(filelock.FileLock, "acquire", interrupted)
+        put(file, token="lost")
+    with file.editing(Deadline(0)) as content:
+        assert content == {}
 
 
 def test_block_that_raises_saves_nothing_and_frees_the_lock(file):
