@@ -47,10 +47,10 @@ def without_secrets(value: Any, depth: int = 20) -> Any:
     return f"{value[:1000]}..." if isinstance(value, str) and len(value) > 1000 else value
 
 
-def suggestion(name: str, known: Any) -> str:
+def suggestion(name: str, known: Any, likeness: float = 0.6) -> str:
     """' Did you mean "x"?' if one of the `known` names is close to `name`, else nothing."""
     with no_fork:
         import difflib
 
-    close = difflib.get_close_matches(name, list(known), n=1)
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f' Did you mean "{excerpt(close[0])}"?' if close else ""

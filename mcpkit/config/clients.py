@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from mcpkit.client.client import Client
 from mcpkit.client.group import ClientGroup
 from mcpkit.client.rules import Patterns
 from mcpkit.config.reading import blocked_message, read_config
-from mcpkit.errors import ConfigError
+from mcpkit.errors import ConfigError, MCPWarning
 from mcpkit.lifecycle import no_fork
 from mcpkit.text import excerpt
 from mcpkit.types import Json
@@ -51,6 +52,8 @@ def from_config(
             but ``env`` and ``headers`` are added to its own.
     """
     listed = read_config(path, dialect=dialect, inputs=inputs)
+    if listed.pop("", None):
+        warnings.warn(f"{path} has a server with no name. It is skipped.", MCPWarning, stacklevel=2)
     if servers is not None:
         names = [servers] if isinstance(servers, str) else servers
         listed = {name: listed.get(name) or _missing(name, path, listed) for name in names}

@@ -12,7 +12,7 @@ from mcpkit.config.dialects import Dialect
 from mcpkit.config.files import read_env_file, refuse_mangled_path
 from mcpkit.config.variables import Variables, getenv
 from mcpkit.errors import ConfigError
-from mcpkit.text import excerpt
+from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, as_object
 from mcpkit.wire.command import split_command
 
@@ -33,6 +33,8 @@ _OAUTH_KEYS = {
     "redirect_uri": ("redirectUri", "redirect_uri"),
 }
 _DEFAULT_SECONDS = 30.0
+# Programs have many keys of their own, so only a near miss is taken for a typo.
+_TYPO_LIKENESS = 0.8
 
 
 class Entry:
@@ -48,6 +50,7 @@ class Entry:
         self._dialect = dialect
         self._variables = variables
         self._folder = folder
+        self._looked_for: set[str] = set()
 
     def is_enabled(self) -> bool:
         return self._flag("enabled", True) and not self._flag("disabled", False)
@@ -74,6 +77,17 @@ class Entry:
             "deny": self._list("excludeTools", "disabledTools", "disabled_tools"),
         }
         return {name: value for name, value in settings.items() if value is not None}
+
+    def typos(self) -> list[str]:
+        """After `settings`: a sentence on each ignored key that resembles one which is missing."""
+        missing = self._looked_for - self._fields.keys()
+        return [
+            f'"{excerpt(key)}" is ignored.{hint}'
+            for key in self._fields
+            if key not in self._looked_for
+            and key[:1].isalpha()  # or else it was commented out, as in "_args"
+            and (hint := suggestion(key.lower(), missing, _TYPO_LIKENESS))
+        ]
 
     def _local(self, command: str) -> Json:
         args = self._list("args") or []
@@ -132,6 +146,7 @@ class Entry:
     # Fields by type, each under the first of its spellings that is there.
 
     def _get(self, *keys: str) -> tuple[str, Any]:
+        self._looked_for.update(keys)
         key = next((key for key in keys if key in self._fields), keys[0])
         return key, self._fields.get(key)
 
@@ -169,7 +184,8 @@ class Entry:
         return number
 
     def _flag(self, key: str, default: bool) -> bool:
-        word = str(self._fields.get(key, default)).lower()
+        _, value = self._get(key)
+        word = str(default if value is None else value).lower()
         if word not in ("true", "false", "1", "0"):
             raise ConfigError(f'"{key}" must be true or false.')
         return word in ("true", "1")

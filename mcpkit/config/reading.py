@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mcpkit.config import dialects
 from mcpkit.config.entries import URL_KEYS, Entry
 from mcpkit.config.files import read_document
 from mcpkit.config.variables import Variables
-from mcpkit.errors import ConfigError
+from mcpkit.errors import ConfigError, MCPWarning
 from mcpkit.text import excerpt, printable, suggestion
 from mcpkit.types import Json, as_object, objects
 
@@ -49,6 +50,8 @@ def read_config(
             if not entry.is_enabled():
                 continue
             servers[name] = entry.settings()
+            for typo in entry.typos():
+                warnings.warn(f'"{excerpt(name)}" in {file}: {typo}', MCPWarning, stacklevel=1)
         except ConfigError as error:
             servers[name] = {}
             variables.problems.append(str(error))

@@ -11,6 +11,8 @@ from tests.support.paths import SHARED, needs_shared
 
 URL = "http://127.0.0.1:1/mcp"
 
+gives_no_warning = pytest.mark.filterwarnings("error::mcpkit.MCPWarning")
+
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
@@ -75,6 +77,34 @@ def test_a_legacy_encoding_is_refused_not_guessed(read):
 def test_a_name_used_twice_is_pointed_out(read):
     with pytest.warns(MCPWarning, match='"s" twice'):
         assert read('{"s": {"command": "a"}, "s": {"command": "b"}}')["s"]["command"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("entry", "typed", "meant"),
+    [
+        ({"command": "c", "arg": ["a"]}, "arg", "args"),
+        ({"command": "c", "ENV": {"A": "b"}}, "ENV", "env"),
+        ({"command": "c", "disable": True}, "disable", "disabled"),
+        ({"url": URL, "excludeTool": ["delete"]}, "excludeTool", "excludeTools"),
+        ({"url": URL, "header": {"A": "b"}}, "header", "headers"),
+    ],
+)
+def test_a_misspelt_key_is_pointed_out(read, entry, typed, meant):
+    with pytest.warns(MCPWarning, match=f'"s" in .*"{typed}" is ignored. Did you mean "{meant}"'):
+        assert "error" not in read(entry)["s"]
+
+
+@gives_no_warning
+@pytest.mark.parametrize("way", [{"command": "c"}, {"url": URL}])
+def test_other_programs_keys_and_comments_are_not_taken_for_typos(read, way):
+    keys = "alwaysAllow autoApprove comment description dev headersHelper sandboxEnabled tags _args"
+    assert read(way | dict.fromkeys(keys.split(), "x")) == read(way)
+
+
+def test_a_server_with_no_name_does_not_block_the_others(tmp_path):
+    (path := tmp_path / "a.json").write_text('{"": {"command": "c"}, "good": {"command": "c"}}')
+    with pytest.warns(MCPWarning, match="no name"), from_config(path) as group:
+        assert list(group) == ["good"]
 
 
 @pytest.mark.parametrize(
@@ -245,6 +275,7 @@ def test_any_file_gives_settings_or_a_config_error(read, tmp_path, data):
     assert read({"command": "c", "envFile": "a.env"})["s"].keys() & {"env", "error"}
 
 
+@gives_no_warning
 @needs_shared("configs")
 @pytest.mark.parametrize(
     ("sample", "usable", "blocked"),
