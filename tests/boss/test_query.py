@@ -1,7 +1,6 @@
 import concurrent.futures
 import multiprocessing
 import pickle
-import sys
 
 import pytest
 
@@ -11,6 +10,7 @@ from mcpkit.boss.choice import Chooser, Wanted
 from mcpkit.concurrency.scheduler import Scheduler
 from mcpkit.deadline import Deadline
 from tests.boss.standin import KEY, Reply, agent, model
+from tests.support.interrupts import ctrl_c_on_winning
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("error::mcpkit.MCPWarning")
@@ -96,18 +96,10 @@ def test_queries_side_by_side_share_one_new_agent(boss, service):
 
 
 def test_ctrl_c_as_an_agent_is_about_to_be_created_holds_no_later_query_up(boss, service):
-    def interrupt(frame, event, function):
-        if event == "c_return" and function == chooser._creating.acquire:
-            raise KeyboardInterrupt
-
     chooser = Chooser()
     query = boss.api, Wanted(None, None, None, may_create=True), Deadline(30)
-    with pytest.raises(KeyboardInterrupt):
-        sys.setprofile(interrupt)  # a built-in lock has no method to patch
-        try:
-            chooser.choose(*query)
-        finally:
-            sys.setprofile(None)
+    with pytest.raises(KeyboardInterrupt), ctrl_c_on_winning(chooser._creating):
+        chooser.choose(*query)
     with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
         chosen = other_thread.submit(chooser.choose, *query).result()
     assert [made["id"] for made in service.agents] == [chosen["id"]]

@@ -1,7 +1,6 @@
 """Orders of events that real servers and signals bring about only now and then."""
 
 import contextlib
-import sys
 import threading
 
 import pytest
@@ -12,6 +11,7 @@ from mcpkit.concurrency.future import Future
 from mcpkit.concurrency.steps import Task
 from mcpkit.concurrency.timer import Timer
 from mcpkit.deadline import Deadline
+from tests.support.interrupts import ctrl_c_on_winning
 
 
 @pytest.mark.parametrize(
@@ -129,17 +129,9 @@ def test_ctrl_c_as_a_task_takes_its_turn_still_ends_the_steps():
         finally:
             ended.append(True)
 
-    def interrupt(frame, event, function):
-        if event == "c_return" and function == task._turn.acquire:
-            raise KeyboardInterrupt
-
     with contextlib.closing(Timer("timer unruly")) as timer:
         task = Task(steps(), Deadline(None), timer, callbacks=None)
-        with pytest.raises(KeyboardInterrupt):
-            sys.setprofile(interrupt)  # a built-in lock has no method to patch
-            try:
-                task.cancel()
-            finally:
-                sys.setprofile(None)
+        with pytest.raises(KeyboardInterrupt), ctrl_c_on_winning(task._turn):
+            task.cancel()
         awaited.resolve(None)
     assert ended == [True]
