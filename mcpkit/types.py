@@ -191,8 +191,9 @@ class ResourceTemplate(_Named):
     def expand(self, /, **values: object) -> str:
         """The URI with these values filled in and escaped, for ``read_resource()``.
 
-        Raises InvalidArguments for an unknown variable, and for a missing ``{name}`` or
-        ``{+name}``. Other kinds, such as ``{?query}``, may be left out.
+        Raises:
+            InvalidArguments: A variable is unknown, or a ``{name}`` or ``{+name}`` is missing.
+                Other kinds, such as ``{?query}``, may be left out.
         """
         with no_fork:
             import uritemplate
@@ -364,8 +365,11 @@ class _Result(View):
     def parse(self, kind: object) -> Any:
         """The result as a dataclass, a TypedDict, a pydantic model, or a type made of them.
 
-        Members that `kind` lacks are left out. Raises InvalidResult, which names the field, if the
-        result does not fit, and ConfigError if JSON cannot carry `kind`.
+        Members that `kind` lacks are left out.
+
+        Raises:
+            InvalidResult: The result does not fit. The message names the field.
+            ConfigError: JSON cannot carry `kind`.
         """
         with no_fork:
             from mcpkit.schema.parsing import parser_for, type_name
@@ -483,7 +487,7 @@ class PromptResult(_Result):
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """How far a call has come: `progress` of `total`, if the server knows a total."""
+    """How far a call has come: `progress` of `total`, if known, and the server's `message`."""
 
     progress: float
     total: float | None = None

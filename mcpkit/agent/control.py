@@ -45,7 +45,8 @@ class ActiveRun(Protocol):
 def current_run() -> ActiveRun:
     """The run that called this hook, local tool, adapter or `on_event`.
 
-    Raises ConfigError anywhere else.
+    Raises:
+        ConfigError: It was called anywhere else.
     """
     if (run := active.get()) is None:
         raise ConfigError("current_run() works only in a hook or local tool of an AgenticLoop.")

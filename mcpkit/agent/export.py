@@ -27,7 +27,7 @@ Source = Client | ClientGroup | ToolRegistry
 def openai_tools(
     source: Source, *, plain_schemas: bool = False, api: Literal["chat", "responses"] = "chat"
 ) -> list[Any]:
-    """The tools of a client, group or registry, for ``tools`` in a request to OpenAI.
+    """The tools of `source`, a client, group or registry, for a request to OpenAI.
 
     Args:
         plain_schemas: Leave out the keywords of JSON Schema that Gemini refuses.
@@ -42,7 +42,7 @@ def openai_tools(
 
 
 def anthropic_tools(source: Source) -> list[Any]:
-    """The tools of a client, group or registry, for ``tools`` in a Messages request.
+    """The tools of `source`, a client, group or registry, for a Messages request.
 
     Raises:
         MCPError: A client could not list its tools.
@@ -62,7 +62,8 @@ def run_openai_calls(
         hooks: Its tool hooks are applied.
         images: Show the model the images that tools return.
 
-    Raises ConfigError if `message` is none of those.
+    Raises:
+        ConfigError: `message` is none of those.
     """
     reply = _plain(message)
     if (calls := responses.calls_in(reply)) is not None:

@@ -24,7 +24,9 @@ def langchain_tools(source: Source, *, images: bool = True) -> list[Any]:
     Args:
         images: Pass images on as content blocks. Some APIs refuse them in a tool's message.
 
-    Raises ConfigError if LangChain is not installed.
+    Raises:
+        ConfigError: LangChain is not installed.
+        MCPError: A client could not list its tools.
     """
     tool_class, tools = _tool_class(), with_legal_names(source)
     return [

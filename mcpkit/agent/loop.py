@@ -160,8 +160,11 @@ class AgenticLoop(Closing):
     ) -> concurrent.futures.Future[RunResult]:
         """Like `run`, but in a thread of its own, which also runs the hooks. Returns at once.
 
-        The Future can be cancelled until the run ends. Its ``result()`` then raises
-        CancelledError, with the run so far as ``.result``.
+        Raises:
+            ConfigError: The history, an image or `output` cannot be used.
+            CancelledError: From the Future, if it was cancelled before the run ended. It has the
+                run so far as ``.result``.
+            ModelError: From the Future, if the model's API failed.
         """
         control = self._control(session_id, timeout, on_event, follows_caller=False)
         run = self._prepare(control, history, output, _user_message(prompt, images))

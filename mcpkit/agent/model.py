@@ -89,8 +89,13 @@ class ToolCall:
     """A call that a model asked for.
 
     Attributes:
+        name, arguments: The tool's name as it was offered, and a dict of arguments.
+        id: The model's id for the call; by default, a new one.
         tool: The tool of that name, once the loop has found it.
         result: What goes back to the model. A call that has one already is not run.
+
+    Raises:
+        ConfigError: A field has the wrong type.
     """
 
     name: str
@@ -110,7 +115,13 @@ class ToolCall:
 
     @classmethod
     def parse(cls, name: str, arguments: Any, *, id: str | None = None) -> ToolCall:
-        """A call from what an API sent. Arguments that cannot be read become its failed result."""
+        """A call from what an API sent. `arguments` is a dict or JSON text, and `id` the API's.
+
+        Arguments that cannot be read become the call's failed result.
+
+        Raises:
+            ConfigError: `name` or `id` is not text.
+        """
         call = cls(name, id=id or new_call_id())
         try:
             value = json.loads(arguments.strip() or "{}") if type(arguments) is str else arguments
@@ -139,6 +150,7 @@ class ModelRequest:
 
     Attributes:
         messages: The conversation in the format of a history, any system message first.
+        tools: The tools that the model may call.
         on_text: To be given each piece of the answer as it comes, by an adapter that streams.
         abandoned: Ends when nobody waits for the reply any longer, so that work on it can stop.
         max_tokens, temperature, stop: What a hook or a server's sampling request asks for.
@@ -163,10 +175,16 @@ class ModelReply:
     """A model's answer.
 
     Attributes:
+        text: Its text, or an empty string.
+        tool_calls: The calls that it asks for.
         finish_reason: "stop" for a whole reply, with or without calls; "pause" if the model wants
             to go on; "length" or "refusal" if it was cut off, and then no call of it is run.
+        usage, model: The tokens that it cost, and the model's name.
         origin: Who answered. It is kept in the history, beside `echo`.
         echo: JSON that the same origin wants back in later requests, such as signed reasoning.
+
+    Raises:
+        ConfigError: A field has the wrong type, or `finish_reason` is none of the four.
     """
 
     text: str = ""
@@ -238,10 +256,20 @@ class RunResult:
 
 
 class LLMAdapter(Protocol):
-    """What the loop needs of a model. Several threads may call it at once."""
+    """What the loop needs of a model. Several threads may call it at once.
+
+    If the adapter has a dict ``span_attributes``, with such keys as ``gen_ai.request.model``, that
+    goes into its OpenTelemetry spans.
+    """
 
     def complete(self, request: ModelRequest, /) -> ModelReply:
-        """Ask the model and wait for its whole reply."""
+        """Send `request` to the model, and wait for its whole reply.
+
+        It runs on a thread of its own, which a run that is cut short does not wait for.
+
+        Raises:
+            ModelError: The model's API failed.
+        """
 
 
 def expect(fits: bool, what: str, wanted: str, value: object) -> None:

@@ -18,8 +18,15 @@ _STOP_REASONS = {"stop": "endTurn", "length": "maxTokens"}
 def sampler(llm: LLMAdapter, *, max_tokens: int = 4096) -> Callable[[Json], Json]:
     """A handler for ``on_sampling=`` that lets a server ask `llm`, with nobody's approval.
 
+    Sampling with tools is not offered, and a server's model preferences are ignored. If the model
+    refuses the server's temperature or stop sequences, it is asked again without them, and its text
+    is cut at the first stop sequence.
+
     Args:
         max_tokens: The most that one reply may cost, whatever the server asks for.
+
+    Raises:
+        ConfigError: `llm` is not an adapter.
     """
     check_adapter(llm)
 

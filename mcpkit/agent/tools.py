@@ -31,6 +31,9 @@ class ToolRegistry:
     Args:
         functions: Plain functions, or an `mcpkit.Server` that has them.
         mcp_clients: Clients, which `close()` closes, and groups, which it leaves open.
+
+    Raises:
+        ConfigError: A function cannot be served, or two clients have the same id.
     """
 
     _owners: dict[str, ClientGroup]  # by the tool's name, as of the last listing
@@ -89,7 +92,11 @@ class ToolRegistry:
     def submit(
         self, name: str, arguments: Json, **options: Unpack[SubmitKeywords]
     ) -> concurrent.futures.Future[ToolResult]:
-        """Start one of the listed tools. The options are those of `Client.submit`."""
+        """Start one of the listed tools. The options are those of `Client.submit`.
+
+        Raises:
+            MCPError: As for `Client.submit`.
+        """
         if name in self._sub_agents and options.get("timeout", DEFAULT) is DEFAULT:
             options["timeout"] = None  # it has the deadline of its parent
         return self._owners.get(name, self._joined[1][0]).submit(name, arguments, **options)
@@ -168,5 +175,12 @@ class ToolExecutor:
         self._timeout = timeout
 
     def submit(self, call: ToolCall, tools: ToolRegistry) -> concurrent.futures.Future[ToolResult]:
-        """Start `call` without blocking. The Future is cancelled if the run is cut short."""
+        """Start `call` without blocking. The Future is cancelled if the run is cut short.
+
+        Args:
+            tools: The registry that has the tool.
+
+        Raises:
+            MCPError: As for `Client.submit`.
+        """
         return tools.submit(call.name, call.arguments, timeout=self._timeout)

@@ -37,6 +37,9 @@ class OAuth:
 
     It holds nothing but these settings, so one can serve many clients, threads and processes.
 
+    The client is `client_id` if that is given, else `client_metadata_url` if the authorization
+    server takes such documents, else one that is registered dynamically for each login.
+
     Args:
         login: How to get tokens when none are stored. "browser" opens this machine's browser.
             "paste" prints an address, and asks for the one that the login ends on. "never" raises
@@ -44,17 +47,22 @@ class OAuth:
             ends on. "web" is for the users of a web application: see `for_user`. Nobody is asked
             with "client_credentials" (the client logs in as itself), "jwt_bearer" (by a
             workload's JWT) or "token_exchange" (by a user's single sign-on).
-        scopes: What to ask for, in place of the server's suggestion.
+        scopes: What to ask for, as a list or separated by spaces, in place of the server's
+            ``scopes_supported``. ``offline_access`` is added to a person's scopes, if there are any
+            and the authorization server lists it.
         client_id: A client that you registered with the authorization server.
         client_secret: That client's secret.
-        private_key: That client's key, as PEM text or a path, to sign JWTs with instead.
+        private_key: That client's RSA, EC or Ed25519 key, as PEM text or a path, to sign JWTs with
+            instead. It needs the extra "jwt".
         key_id: The ``kid`` of those JWTs.
         client_metadata_url: Your client ID metadata document, for servers that take one.
         client_name: What the consent page calls a client that is registered automatically.
         issuer: Deal with no authorization server but this one, and tolerate faults in its metadata.
-        redirect_uri: Where the login ends; by default, on a free port of 127.0.0.1.
+        redirect_uri: Where the login ends. By default ``http://127.0.0.1:PORT/callback``, on a free
+            port for the browser and on 47600 otherwise.
         token_file: By default ``$MCPKIT_TOKEN_FILE``, or tokens.json in your data folder.
-        login_timeout: Seconds that a person has to log in. A call's own clock stops meanwhile.
+        login_timeout: Seconds that a person has to log in. A call's own clock stops meanwhile. None
+            means no limit, except for "web".
         send_resource: False leaves out the ``resource`` parameter, which Entra may refuse.
         authorize_params: More parameters for the login page, such as Google's ``access_type``.
         store: For "web" and "client_credentials": the path of an SQLite file, a ``redis://`` URL
@@ -153,7 +161,13 @@ class OAuth:
         _log_in(self._settings, url, options)
 
     def log_out(self, url: str, **options: Any) -> bool:
-        """Delete the tokens for `url`, and have them revoked. Returns whether there were any."""
+        """Delete the tokens for `url`, and have them revoked. Returns whether there were any.
+
+        `options` are those of `log_in`. A revocation that fails gives an `MCPWarning`.
+
+        Raises:
+            ConfigError: An option is wrong, or the token file cannot be used.
+        """
         return _log_out(self._settings, url, options)
 
     def __repr__(self) -> str:
@@ -168,8 +182,7 @@ class OAuth:
 class UserOAuth:
     """What `OAuth.for_user` gives. Two are equal if their settings and their user are.
 
-    The `options` of its methods are those of `OAuth.log_in`. Each method raises `StoreError` if
-    the store fails.
+    It pickles. The `options` of its methods are those of `OAuth.log_in`.
 
     Attributes:
         user: The ID that it was made for.
@@ -180,7 +193,13 @@ class UserOAuth:
         self.user = user
 
     def login_url(self, url: str, **options: Any) -> str:
-        """Begin a new login to the MCP server at `url`. Returns where to send the user."""
+        """Begin a new login to the MCP server at `url`. Returns where to send the user.
+
+        Raises:
+            MCPError: The server or its authorization server could not be asked.
+            ConfigError: The mode is not "web", or an option is wrong.
+            StoreError: The store failed.
+        """
         try:
             _log_in(self._web_settings(), url, options)
         except LoginRequired as needed:
@@ -196,6 +215,8 @@ class UserOAuth:
         Raises:
             AuthError: The user or the provider refused; or the login has expired, was finished
                 already, or was begun for another user.
+            ConfigError: The mode is not "web", or an option is wrong.
+            StoreError: The store failed.
         """
         settings, answer = self._web_settings(), read_answer(str(callback_url))
         url, pending = PendingLogins(settings).take(answer.get("state", ""))
@@ -206,7 +227,12 @@ class UserOAuth:
         return url
 
     def log_out(self, url: str | None = None, **options: Any) -> bool:
-        """Like `OAuth.log_out`, for all workers at once. With no `url`, of every server."""
+        """Like `OAuth.log_out`, for all workers at once. With no `url`, of every server.
+
+        Raises:
+            ConfigError: The mode is not "web", or an option is wrong.
+            StoreError: The store failed.
+        """
         settings = self._web_settings()
         assert settings.store
         logins = TokenRecord(settings.store, settings.user, threading.Event()).read()

@@ -102,20 +102,21 @@ class McpBoss(Closing):
     ) -> QueryResponse:
         """Have an agent answer `prompt`. A run that fails is returned, with the type "error".
 
-        The agent is `agent_id`; else one with the model and the key; the model; the key; or a
-        new one. With none of these given, it is the first that is enabled. Getting another model
-        or key than was asked for is an `MCPWarning`. `on_start(agent_id, run_id)` is called on a
-        worker thread once the run exists; `get_result` takes those two.
+        The run is polled at once, and then at pauses that grow from 0.1 to 2 seconds.
 
         Args:
-            agent_id, model_id, llm_api_key_id: Which agent runs, as above.
+            agent_id, model_id, llm_api_key_id: Which agent runs: `agent_id`; else one with the
+                model and the key; the model; the key; or a new one. With none of these, it is the
+                first that is enabled. Getting another model or key is an `MCPWarning`.
             limit_mcp_servers, limit_tools: The names of the only servers or tools that it may use.
             dont_auto_create_agent: Raise `NoAgent` where an agent would be created.
             timeout: Seconds for all of it. None waits for ever.
+            on_start: Given the agent's id and the run's, on a worker thread, once the run exists.
 
         Raises:
             NoAgent: `agent_id` is unknown, or nothing fits and no agent may or can be created.
             QueryTimeout: The run has started, and goes on. See `get_result`.
+            MCPError: A request to the service failed.
         """
         deadline = Deadline(timeout)
         criteria = AgentCriteria(agent_id, model_id, llm_api_key_id, not dont_auto_create_agent)
@@ -136,7 +137,11 @@ class McpBoss(Closing):
         timeout: float | None = 300.0,
         on_start: Callable[[str, str], object] | None = None,
     ) -> concurrent.futures.Future[QueryResponse]:
-        """`query`, as a Future. Cancelling it ends the wait; the service cannot stop a run."""
+        """Like `query`, but return a Future. Cancelling it ends the wait, and not the run.
+
+        Raises:
+            MCPError: From the Future, as for `query`.
+        """
         deadline = Deadline(timeout)
         criteria = AgentCriteria(agent_id, model_id, llm_api_key_id, not dont_auto_create_agent)
         limits = _names(limit_mcp_servers), _names(limit_tools)
@@ -146,10 +151,11 @@ class McpBoss(Closing):
     def get_result(
         self, agent_id: str, run_id: str, *, timeout: float | None = 300.0
     ) -> QueryResponse:
-        """Wait for a run that was started earlier, such as the one a `QueryTimeout` names.
+        """Wait for an earlier run. `on_start` and `QueryTimeout` give `agent_id` and `run_id`.
 
         Raises:
             QueryTimeout: The run has not ended within `timeout` seconds.
+            MCPError: A request to the service failed.
         """
         deadline = Deadline(timeout)
         return run(self._query(deadline).result(agent_id, run_id))
@@ -170,7 +176,8 @@ class McpBoss(Closing):
 
         Args:
             name: Create a hosted tool of this name. If one has it already, that is an `MCPWarning`.
-            function_id: Or replace the code of the one with this id or name.
+            function_id: Or replace the code of the one with this id, or with a name that no other
+                has. A name costs a second upload, since it is tried as an id first.
             env: Variables to set before it starts. Its other variables stay.
             wait: If false, return as soon as it has been told to start.
             crash_logs: If false, do not fetch the output of a tool that crashes.
@@ -181,6 +188,7 @@ class McpBoss(Closing):
             InvalidArguments: Both or neither of `name` and `function_id` were given.
             ConfigError: The folder has no index.js, or is too large.
             DeploymentFailed: The upload was refused, or the tool did not come up.
+            MCPError: A request to the service failed.
         """
         if bool(name) == bool(function_id):
             raise InvalidArguments("Give either name=, to create a hosted tool, or function_id=.")
@@ -218,6 +226,7 @@ class McpBoss(Closing):
 
         Raises:
             DeploymentFailed: The tool did not come up.
+            MCPError: A request to the service failed.
         """
         deadline = Deadline(timeout)
         function_id = read_function(Api(self._service, deadline), function_id)["id"]

@@ -107,6 +107,7 @@ class Caller(abc.ABC):
 
         Raises:
             MCPError: A call failed. It is raised when the loop reaches that result.
+            ConfigError: `max_in_flight` is not above 0.
         """
         _check_window(max_in_flight)
         context = contextvars.copy_context()  # the results may be taken later, or by someone else

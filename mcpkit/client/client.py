@@ -113,7 +113,9 @@ class Client(Caller, Closing):
         log_level: Ask the server for its log messages from this level up, such as "info".
         roots: The folders or URIs that the server may work in, or a function that gives them.
         on_sampling: Given a sampling request's params, returns text or a whole result.
-        on_elicitation: Given an elicitation's params, returns the fields, or None to decline.
+        on_elicitation: Given an elicitation's params, returns the form's fields, True to accept its
+            defaults, None to decline, or a whole result such as ``{"action": "cancel"}``. Fields
+            that are left out get their defaults.
         on_progress: Given each `Progress` of calls that name no callback of their own.
         on_notification: Given the method and params of every notification, in order.
         on_reconnect: Given the error that ended a connection, once a new one has replaced it.
@@ -236,8 +238,10 @@ class Client(Caller, Closing):
     ) -> concurrent.futures.Future[ToolResult]:
         """Like `call`, but return at once. The Future times out and retries by itself.
 
-        Arguments that are not JSON raise `InvalidArguments` here. Errors of the call itself are
-        raised by the Future.
+        Raises:
+            InvalidArguments: The arguments are not JSON.
+            ConfigError: An option is wrong.
+            MCPError: From the Future, as for `call`.
         """
         chain, params = self._chain, self._tool_params(name, arguments)
         options = timeout, retry, validate, on_progress, meta, headers, on_task
@@ -258,7 +262,10 @@ class Client(Caller, Closing):
         """Call a tool as a task, and return once the server has accepted it.
 
         The task goes on after `close()`. If the server answers at once instead, the task is
-        complete and has no id. The options and errors are those of `call`, for the start alone.
+        complete and has no id. The options are those of `call`, for the start alone.
+
+        Raises:
+            MCPError: As for `call`.
         """
         params = self._tool_params(name, arguments)
         options = timeout, retry, validate, None, meta, headers
@@ -277,7 +284,10 @@ class Client(Caller, Closing):
         return Task(self, task_id)
 
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
-        """Every tool. A list is reused for as long as the server allows.
+        """Every tool, from all pages: up to 10,000 pages and 128 MiB. The list is yours to edit.
+
+        It is reused for the ``ttlMs`` that the server gives. In a session on a pipe or WebSocket
+        whose server announces changes, it is reused until the server announces one.
 
         Args:
             refresh: Ask the server again.
@@ -293,13 +303,21 @@ class Client(Caller, Closing):
     def list_resources(
         self, *, refresh: bool = False, timeout: Seconds = DEFAULT
     ) -> ResourceList[Resource]:
-        """Every resource. The options and errors are those of `list_tools`."""
+        """Every resource. The options are those of `list_tools`.
+
+        Raises:
+            MCPError: The request failed.
+        """
         return ResourceList(map(Resource, self._items(catalog.RESOURCES, refresh, timeout)))
 
     def list_resource_templates(
         self, *, refresh: bool = False, timeout: Seconds = DEFAULT
     ) -> ResourceList[ResourceTemplate]:
-        """Every resource template. The options and errors are those of `list_tools`."""
+        """Every resource template. The options are those of `list_tools`.
+
+        Raises:
+            MCPError: The request failed.
+        """
         return ResourceList(map(ResourceTemplate, self._items(catalog.TEMPLATES, refresh, timeout)))
 
     def read_resource(
@@ -318,6 +336,8 @@ class Client(Caller, Closing):
         self, uri: str | Resource, callback: Callable[[str], object], *, timeout: Seconds = DEFAULT
     ) -> None:
         """Call `callback(uri)` whenever the resource changes, across reconnections too.
+
+        If a new connection refuses the subscription, it is dropped with a warning in the log.
 
         Raises:
             MCPError: The server refused, or the request failed. The callback is then not kept.
@@ -347,7 +367,11 @@ class Client(Caller, Closing):
             self.request("resources/unsubscribe", {"uri": uri}, timeout=timeout)
 
     def list_prompts(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> list[Prompt]:
-        """Every prompt. The options and errors are those of `list_tools`."""
+        """Every prompt. The options are those of `list_tools`.
+
+        Raises:
+            MCPError: The request failed.
+        """
         return list(map(Prompt, self._items(catalog.PROMPTS, refresh, timeout)))
 
     def get_prompt(

@@ -28,11 +28,11 @@ class HasChain(Protocol):
 class Task:
     """A tool call that runs in the background at its server, from `start_task` or `get_task`.
 
-    It pickles as its client and its id. Its methods raise RemoteError if the server does not know
-    the task, as when it has expired, and any other MCPError as a call does.
+    It pickles as its client and its id.
 
     Attributes:
-        id: The server's id for it. None if the server answered at once, and made no task.
+        id: The server's id for it. None if the server answered at once, and made no task. Whoever
+            has it may be able to read the result, so it is kept out of logs and reprs.
     """
 
     # Of the call that started it, where that is known.
@@ -46,13 +46,23 @@ class Task:
         self.id = id
 
     def status(self, *, timeout: Seconds = DEFAULT) -> str:
-        """Ask the server: "working", "input_required", "completed", "failed" or "cancelled"."""
+        """Ask the server: "working", "input_required", "completed", "failed" or "cancelled".
+
+        Raises:
+            RemoteError: The server does not know the task, as when it has expired.
+            MCPError: Any other failure, as for `Client.call`.
+        """
         if self.id is None:
             return "completed"
         return status_of(self._request("tasks/get", self.id, timeout), self._client.name)
 
     def cancel(self, *, timeout: Seconds = DEFAULT) -> None:
-        """Ask the server to stop. It may finish all the same. A task that has ended is left so."""
+        """Ask the server to stop. It may finish all the same. A task that has ended is left so.
+
+        Raises:
+            RemoteError: The server does not know the task, as when it has expired.
+            MCPError: Any other failure, as for `Client.call`.
+        """
         if self.id is None:
             return
         try:
@@ -78,6 +88,8 @@ class Task:
         Raises:
             ToolError: The tool failed, and `check` is true.
             TaskCancelled: The task was cancelled.
+            RemoteError: The server does not know the task, as when it has expired.
+            MCPError: Any other failure, as for `Client.call`.
         """
         call = self._call(queue.SimpleQueue(), timeout, on_progress)
         with contextlib.ExitStack() as stack:

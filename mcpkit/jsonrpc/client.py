@@ -80,7 +80,12 @@ class JsonRpcClient(Closing):
     def submit(
         self, method: str, params: Any = None, *, timeout: Seconds = DEFAULT
     ) -> concurrent.futures.Future[Any]:
-        """Like `request`, but return at once. The Future times out, and can be cancelled."""
+        """Like `request`, but return at once. The Future times out, and can be cancelled.
+
+        Raises:
+            InvalidArguments: `params` is not JSON.
+            MCPError: From the Future, as for `request`.
+        """
         return self._endpoint.scheduler.start(self._exchange(method, params, timeout))
 
     def notify(self, method: str, params: Any = None) -> None:

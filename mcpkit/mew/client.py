@@ -48,13 +48,19 @@ C = TypeVar("C", bound="MEWClient")
 class MEWClient:
     """A connection to a MEW space. Threads may share it, and `with` connects and disconnects.
 
+    A subclass may write a handler as a method, such as ``on_message(self, envelope)``, and the name
+    still registers other handlers. An override gets no events if its parameter is named ``handler``
+    or ``callback``. Nor does one that calls ``super()``, which gives a warning, unless its
+    parameter is named ``envelope``, ``message``, ``proposal``, ``event`` or ``error``.
+
     Args:
         gateway: The gateway's ws:// or wss:// URL.
         space: The id of the space.
         token: What decides our capabilities.
         participant_id: What others call us; by default, the gateway chooses.
         timeout: Seconds for connecting, and for a request. None waits for ever.
-        reconnect: Join again after a lost connection, with back-off, until `disconnect()`.
+        reconnect: Join again after a lost connection, until `disconnect()`. The waits grow from 0.2
+            to 5 seconds.
         keepalive: Seconds of silence before a ping; three unanswered ones end the connection.
         **connection_options: ``max_size``, ``headers``, ``verify``, ``cert`` and ``proxies``.
 
@@ -132,9 +138,11 @@ class MEWClient:
         self.disconnect()
 
     def wait(self, *, timeout: float | None = None) -> None:
-        """Block until we have left the space for good. If nobody asked us to, raise the cause.
+        """Block until we have left the space for good.
 
-        Raises Timeout if we have not left within `timeout` seconds.
+        Raises:
+            Timeout: We have not left within `timeout` seconds.
+            MCPError: What ended the connection, if nobody asked us to leave.
         """
         left = self._left
         if not run(wait(left, Deadline(timeout))):
@@ -169,7 +177,11 @@ class MEWClient:
         return dict(roster.others) if roster else {}
 
     def can_send(self, kind: str, payload: Any = None) -> bool:
-        """Whether the gateway would let this pass."""
+        """Whether the gateway would let an envelope of this `kind` and `payload` pass.
+
+        Raises:
+            InvalidArguments: `kind` is empty, or is not a string.
+        """
         return self._link.can_send(check_name(kind, "A kind"), payload)
 
     def send(
@@ -218,15 +230,27 @@ class MEWClient:
     # A subclass may instead write the handler as a method, such as `on_message(self, envelope)`.
 
     def on_message(self, handler: F) -> F:
-        """Call `handler(envelope)` for all that arrives, our own too. Serves as a decorator."""
+        """Call `handler(envelope)` for all that arrives, our own too. Serves as a decorator.
+
+        Raises:
+            ConfigError: `handler` is not a plain function.
+        """
         return self._handlers.add("message", handler)
 
     def on_presence(self, handler: F) -> F:
-        """Call `handler(event, participant)` when another joins or leaves: "join" or "leave"."""
+        """Call `handler(event, participant)` when another joins or leaves: "join" or "leave".
+
+        Raises:
+            ConfigError: `handler` is not a plain function.
+        """
         return self._handlers.add("presence", handler)
 
     def on_disconnect(self, handler: F) -> F:
-        """Call `handler(error)` whenever the connection is lost."""
+        """Call `handler(error)` whenever the connection is lost.
+
+        Raises:
+            ConfigError: `handler` is not a plain function.
+        """
         return self._handlers.add("disconnect", handler)
 
     def remove_handler(self, handler: Callable[..., object]) -> None:

@@ -43,6 +43,9 @@ class MEWParticipant(MEWClient):
     Args:
         server: What answers others' requests: a `Server`, or the `Client` of any MCP server to
             bridge. By default, a new Server that `tool` and `register_tool` add to.
+
+    Raises:
+        ConfigError: An option is wrong.
     """
 
     def __init__(self, *, server: Server | Client | None = None, **options: Any) -> None:
@@ -59,7 +62,11 @@ class MEWParticipant(MEWClient):
     @overload
     def tool(self, name: str = ..., /, **options: Any) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
-        """Decorate a function to offer it as a tool, exactly as `Server.tool` does."""
+        """Decorate a function to offer it as a tool, with the options of `mcpkit.Server.add_tool`.
+
+        Raises:
+            ConfigError: The function cannot be served, or this participant bridges a client.
+        """
         return self._own_server().tool(function, **options)
 
     def register_tool(
@@ -70,9 +77,15 @@ class MEWParticipant(MEWClient):
         description: str | None = None,
         input_schema: Json | None = None,
     ) -> None:
-        """Offer a tool. `execute` takes the dict of arguments, or each argument by its name.
+        """Offer a tool. The other arguments are those of `mcpkit.Server.add_tool`.
 
-        The other arguments and the errors are those of `mcpkit.Server.add_tool`.
+        Args:
+            execute: The function. It gets the arguments as one dict if it has a single parameter
+                that is not one of the tool's arguments or, with no schema, is not annotated as
+                anything but a dict. Otherwise it gets them as keywords.
+
+        Raises:
+            ConfigError: The function cannot be served, or this participant bridges a client.
         """
         function, schema = as_tool(execute, input_schema)
         self._own_server().add_tool(
@@ -90,7 +103,10 @@ class MEWParticipant(MEWClient):
     ) -> None:
         """Offer a resource. `read()` returns text, bytes or JSON data.
 
-        The other arguments and the errors are those of `mcpkit.Server.resource`.
+        The other arguments are those of `mcpkit.Server.resource`.
+
+        Raises:
+            ConfigError: The function cannot be served, or this participant bridges a client.
         """
         details: Json = {"name": name or uri, "description": description, "mime_type": mime_type}
         self._own_server().resource(uri, **details)(read)
@@ -112,7 +128,10 @@ class MEWParticipant(MEWClient):
             NotInSpace: The participant is not there.
             ProposalRejected: Someone said no.
             Timeout: No answer came. It is a `ProposalExpired` if nobody decided.
-            RemoteError: The participant answered with an error.
+            RemoteError: The participant answered with an error. A code that is text, such as
+                "ENOENT", is in ``.data["code"]``.
+            MessageTooLarge: The request is over the gateway's limit, or the answer over `max_size`.
+            ConnectionLost: The gateway went away, the participant left, or we are not connected.
         """
         deadline = self._deadline(timeout)
         return run(self._requester.request(target, method, params, deadline))
@@ -120,12 +139,21 @@ class MEWParticipant(MEWClient):
     def submit(
         self, target: str, method: str, params: Params = None, *, timeout: Seconds = DEFAULT
     ) -> concurrent.futures.Future[Json]:
-        """Like `request`, but return at once. Cancelling the Future withdraws a proposal."""
+        """Like `request`, but return at once. Cancelling the Future withdraws a proposal.
+
+        Raises:
+            MCPError: From the Future, as for `request`.
+        """
         deadline = self._deadline(timeout)
         return self._scheduler.start(self._requester.request(target, method, params, deadline))
 
     def peer(self, participant_id: str) -> Client:
-        """A participant as an ordinary `Client`, which lasts until we disconnect."""
+        """A participant as an ordinary `Client`, which lasts until we disconnect.
+
+        Raises:
+            InvalidArguments: The id is empty, or is not a string.
+            ConnectionLost: We are not connected.
+        """
         check_name(participant_id)
         self._link.require_roster()
         self._kept_peers.add(participant_id)
@@ -139,6 +167,10 @@ class MEWParticipant(MEWClient):
         Args:
             ids: Only these participants, whenever they are here.
             allow, deny: Which of their tools to offer, as for `ClientGroup`.
+
+        Raises:
+            InvalidArguments: An id is empty, or is not a string.
+            ConfigError: `allow` or `deny` is wrong.
         """
         wanted = None if ids is None else check_names(ids, "A participant's id")
 
@@ -173,7 +205,11 @@ class MEWParticipant(MEWClient):
     # What we decide.
 
     def on_proposal(self, handler: F) -> F:
-        """Call `handler(proposal)` for each proposal of another. Several may run at once."""
+        """Call `handler(proposal)` for each proposal of another. Several may run at once.
+
+        Raises:
+            ConfigError: `handler` is not a plain function.
+        """
         return self._handlers.add("proposal", handler)
 
     def fulfill(
@@ -219,7 +255,10 @@ class MEWParticipant(MEWClient):
         return self._send_confirmed("capability/grant", payload, recipient)
 
     def revoke(self, recipient: str, grant: str | Sequence[Mapping[str, Any]]) -> None:
-        """Take back a grant, by its id or by capabilities written exactly as they were granted.
+        """Take back from `recipient` a grant, given by its id or by the same capabilities.
+
+        They must be written exactly as they were granted. Revoking what was never granted does
+        nothing.
 
         Raises:
             Refused: The gateway refused.

@@ -12,7 +12,7 @@ from mcpkit.types import Json, as_object, objects
 
 @dataclasses.dataclass(frozen=True)
 class ParticipantInfo:
-    """A participant's id, and the patterns of what it may send."""
+    """A participant's `id`, and its `capabilities`: the patterns of what it may send."""
 
     id: str
     capabilities: list[Json]

@@ -63,7 +63,11 @@ class Context:
     def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
-        """Report that the work has reached `progress` of `total`, if the caller wants to know."""
+        """Report that the work has reached `progress` of `total`, if the caller wants to know.
+
+        Raises:
+            InvalidArguments: A value is not JSON.
+        """
         if (token := self._caller.progress_token) is not None:
             given = {"progress": progress, "total": total, "message": message}
             params = {name: value for name, value in given.items() if value is not None}
@@ -95,6 +99,8 @@ class Context:
 
         Raises:
             TypeError: The form has a field that is not text, a number, a flag or a choice.
+            ToolError: The client cannot be asked this. Let it pass, and the caller is told why.
+            RemoteError: The same for a client of 2026-07-28, or the answer is malformed.
         """
         schema: Any = form or {"type": "object", "properties": {}}
         shape = Shapes().of(form) if is_record(form) else None
@@ -127,6 +133,9 @@ class Context:
             max_tokens: The longest reply.
             system: A system prompt.
             key: As for `elicit`.
+
+        Raises:
+            MCPError: As for `elicit`.
         """
         params = {"messages": as_messages(messages), "maxTokens": max_tokens}
         if system is not None:
@@ -135,11 +144,23 @@ class Context:
         return ToolResult(content=content if isinstance(content, list) else [content]).text
 
     def roots(self, *, key: str | None = None) -> list[str]:
-        """The URIs of the folders that the client works in. `key` is as for `elicit`."""
+        """The URIs of the folders that the client works in. `key` is as for `elicit`.
+
+        Raises:
+            MCPError: As for `elicit`.
+        """
         return [root["uri"] for root in self._ask_one("roots/list", {}, key)["roots"]]
 
     def ask(self, questions: Mapping[str, Json]) -> dict[str, Json]:
-        """Ask several things at once, as on the wire: key to ``{"method": ..., "params": ...}``."""
+        """Ask several things at once, as on the wire: key to ``{"method": ..., "params": ...}``.
+
+        Args:
+            questions: The requests, by keys of your choice. The answers have the same keys.
+
+        Raises:
+            ValueError: A method is not one that a client can be asked.
+            MCPError: As for `elicit`.
+        """
         asked = {k: {"params": {}, **to_json(q, "the question")} for k, q in questions.items()}
         unanswered = {}
         for key, question in asked.items():

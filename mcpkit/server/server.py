@@ -83,7 +83,11 @@ class Server:
     @overload
     def tool(self, name: str = ..., /, **options: Any) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
-        """Decorate a function, with or without the options of `add_tool`, to offer it."""
+        """Decorate a function, with or without the options of `add_tool`, to offer it.
+
+        Raises:
+            ConfigError: The function cannot be served.
+        """
         return _decorator(self.add_tool, function, options)
 
     def add_tool(
@@ -101,10 +105,16 @@ class Server:
     ) -> None:
         """Offer a function as a tool. It is called with the arguments as keywords.
 
+        A function of the same module and qualified name replaces the earlier one, as when a
+        notebook cell runs again. String annotations are looked up in the function's module. A
+        dataclass's ``InitVar`` is a member of its input schema, and not of its output schema.
+
         Args:
             name, title, description: What clients see. By default, the name and the description
                 come from the function and its docstring.
             input_schema, output_schema: JSON Schemas, in place of those made from the annotations.
+                They may be in any dialect from draft 4 to 2020-12, and may use OpenAPI's
+                ``nullable``.
             annotations: MCP's hints, such as ``{"readOnlyHint": True}``.
             task: True runs it in the background for clients that take tasks. "required" also
                 refuses the other clients.
@@ -112,7 +122,9 @@ class Server:
                 input, or raise.
 
         Raises:
-            ConfigError: The function cannot be served.
+            ConfigError: The function is async or a generator, or has a type that JSON cannot carry;
+                its name is taken; or a schema has a ``$ref`` that leads outside it or nowhere, or a
+                ``pattern`` that does not compile.
         """
         given = described(name=name, title=title, description=description, annotations=annotations)
         entry = tool_entry(
@@ -189,6 +201,9 @@ class Server:
 
         From here on, what the process prints goes to stderr, and its own stdin is empty.
         With a `store`, the results of tasks outlive the process.
+
+        Raises:
+            ConfigError: `max_size` is not positive, or `store` cannot be used.
         """
         _check_counts(max_size=max_size)
         tasks = self._tasks_in(store)
@@ -214,13 +229,20 @@ class Server:
         """A WSGI application that serves Streamable HTTP at whatever path it is mounted on.
 
         Args:
-            secret_key: The same for all workers. A function needs it to ask for input twice.
-            authenticate: Given each request's bearer token, returns who that is, or None to refuse.
-            allowed_hosts: Names that clients may use; ".example.com" includes subdomains.
-            allowed_origins: Web pages, besides this host's own, that may send requests.
-            max_size: The largest body, in bytes.
+            secret_key: Signs the answers that a client carries between rounds of input. It must be
+                the same on all workers. Without it, a function can ask only once.
+            authenticate: Given each request's bearer token, returns who that is, for
+                `Context.user`. Anything false gives a 401. An exception is logged, and gives a 500.
+                Without it, anyone who can reach the application may call.
+            allowed_hosts: Names that clients may use; ".example.com" includes subdomains, and "*"
+                is any. Others get a 403.
+            allowed_origins: Web pages that may send requests, as "https://app.example.com", besides
+                those of a host named above. Others get a 403. CORS headers are left to the site.
+            max_size: The largest body, in bytes. A larger one gets a 413, and one nested over 100
+                deep a 400.
             authorization_servers: The issuers of its tokens, published for clients to log in at.
-            resource: The public URL of this endpoint, if requests do not show it.
+            resource: The public URL of this endpoint. By default it is taken from each request, so
+                give it behind a proxy that changes the scheme, host or path.
             scopes: What clients should ask the issuer for.
             store: Where all workers keep tasks: a path (SQLite), a Redis URL or a `Store`.
 

@@ -86,7 +86,11 @@ class HTTPAdapter(abc.ABC):
         self._session()  # so that a bad setting is refused now
 
     def complete(self, request: ModelRequest, /) -> ModelReply:
-        """Ask the model and wait for its whole reply. Raises ModelError if its API fails."""
+        """Send `request` to the model, and wait for its whole reply.
+
+        Raises:
+            ModelError: The model's API failed.
+        """
         deadline = Deadline(self._timeout)
         while True:
             try:

@@ -89,7 +89,11 @@ class ClientGroup(Caller, Closing):
     ) -> ToolResult:
         """Call the tool that the group lists as `name`, and wait for its result.
 
-        The arguments, options and errors are those of `Client.call`.
+        The arguments and options are those of `Client.call`.
+
+        Raises:
+            UnknownTool: The group offers no such tool.
+            MCPError: Any other failure, as for `Client.call`.
         """
         name = _own_name(name)
         return self._owner(name).for_call(options).call(name, arguments, {**options})
@@ -97,7 +101,11 @@ class ClientGroup(Caller, Closing):
     def submit(
         self, name: str | Tool, arguments: Arguments = None, **options: Unpack[SubmitKeywords]
     ) -> concurrent.futures.Future[ToolResult]:
-        """Like `call`, but return at once. The options are those of `Client.submit`."""
+        """Like `call`, but return at once. The options are those of `Client.submit`.
+
+        Raises:
+            MCPError: As for `Client.submit`.
+        """
         name = _own_name(name)
         try:
             owner = self._owner(name)
@@ -108,7 +116,11 @@ class ClientGroup(Caller, Closing):
     def start_task(
         self, name: str | Tool, arguments: Arguments = None, **options: Unpack[StartTaskKeywords]
     ) -> Task:
-        """Call a tool as a task. The options are those of `Client.start_task`."""
+        """Call a tool as a task. The options are those of `Client.start_task`.
+
+        Raises:
+            MCPError: As for `call`.
+        """
         name = _own_name(name)
         owner = self._owner(name).for_call(options)
         tool = owner.find(name, options.get("timeout", DEFAULT))
@@ -117,8 +129,12 @@ class ClientGroup(Caller, Closing):
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
         """The tools of all servers, asked side by side, under the group's names.
 
-        A server that fails is left out, with a warning and an entry in `errors`. Later listings
-        hardly wait for it, unless they are given `refresh` or `timeout`.
+        A server that fails is left out, with a warning and an entry in `errors`. Listings skip it
+        for five seconds, and then wait only a second for it. With `refresh` or `timeout` they
+        always try it, and wait in full.
+
+        Raises:
+            ClientClosed: The group is closed.
         """
         self._refuse_if_closed()
         insist = refresh or timeout is not DEFAULT
@@ -169,7 +185,11 @@ class ClientGroup(Caller, Closing):
     # The servers.
 
     def connect(self, *, timeout: Seconds = DEFAULT) -> ClientGroup:
-        """Connect all now, side by side. One that fails gives a warning and is in `errors`."""
+        """Connect all now, side by side. One that fails gives a warning and is in `errors`.
+
+        Raises:
+            ClientClosed: The group is closed.
+        """
         self._refuse_if_closed()
         starts = {id: member.start_connecting(timeout) for id, member in self._members.items()}
         self._gather(starts, insist=True)
