@@ -14,7 +14,7 @@ from mcpkit.client.group import ClientGroup
 from mcpkit.client.keywords import SubmitKeywords
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import ClientClosed, ConfigError, MCPError
-from mcpkit.server import Server
+from mcpkit.server.server import Server, tool_names
 from mcpkit.transports.keywords import Unpack
 from mcpkit.types import Json, Tool, ToolResult
 
@@ -124,7 +124,7 @@ class ToolRegistry:
 
     def _current_groups(self) -> list[ClientGroup]:
         """Functions may be added, and a group's members may come and go, between two requests."""
-        local_names = set(self._server._registry.tables["tools"])
+        local_names = tool_names(self._server)
         if not local_names:  # so their server never starts
             return self._groups
         made_from = local_names, [_members(group) for group in self._groups]

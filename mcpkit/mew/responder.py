@@ -27,7 +27,7 @@ from mcpkit.mew.link import Link
 from mcpkit.mew.roster import Roster
 from mcpkit.protocol.codec import size_of, to_json
 from mcpkit.server.caller import CallerInfo
-from mcpkit.server.server import Server
+from mcpkit.server.server import Server, answer_request
 from mcpkit.types import Json, as_object
 
 
@@ -103,9 +103,8 @@ class Responder:
             raise RemoteError("params is not an object", code=INVALID_PARAMS)
         if isinstance(self._server, Client):
             return _forward(self._server, method, params)
-        return self._server._answer(
-            method, params, CallerInfo(cancellation=self._gone, sees_exceptions=False)
-        )
+        caller = CallerInfo(cancellation=self._gone, sees_exceptions=False)
+        return answer_request(self._server, method, params, caller)
 
     def _respond(self, request: Envelope, reply: Json) -> None:
         # TypeScript participants leave JSON-RPC's own fields out, and so do we for them.

@@ -270,10 +270,6 @@ class Server:
         entry = prompt_entry(Function(function), complete, given)
         self._registry.add("prompts", entry.listing["name"], entry)
 
-    def _answer(self, method: str, params: Any, caller: CallerInfo | None = None) -> Json:
-        """Answer one request on this thread, for any transport. Raises RemoteError."""
-        return self._methods.answer(method, params, caller or CallerInfo())
-
     def _tasks_in(self, store: StoreOption | None) -> TaskMethods:
         records = open_store(BoundedMemoryStore() if store is None else store)
         limited = TaskRecords(records, *self._task_limits)
@@ -284,6 +280,18 @@ class Server:
 
     def _open_transport(self) -> Transport:
         return LocalTransport(self.name, functools.partial(self._connect, self._methods))
+
+
+def answer_request(
+    server: Server, method: str, params: Any, caller: CallerInfo | None = None
+) -> Json:
+    """Answer one request on this thread, without a connection. Raises RemoteError."""
+    return server._methods.answer(method, params, caller or CallerInfo())
+
+
+def tool_names(server: Server) -> set[str]:
+    """The names of the tools that `server` offers now."""
+    return set(server._registry.tables["tools"])
 
 
 def _check_counts(**counts: Any) -> None:

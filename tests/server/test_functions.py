@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 import mcpkit
 from mcpkit import ConfigError, Content, Context, Image, RemoteError, Server, ToolResult
 from mcpkit.server.docstrings import read_docstring
+from mcpkit.server.server import answer_request
 from mcpkit.server.templates import Template
 
 if TYPE_CHECKING:
@@ -402,7 +403,7 @@ def test_a_constructor_and_a_completer_fail_as_a_function_does(server, client, c
 def test_a_signal_to_exit_is_not_swallowed_on_the_main_thread(server):
     server.add_tool(lambda: sys.exit(1), name="leave")
     with pytest.raises(SystemExit):
-        server._answer("tools/call", {"name": "leave"})
+        answer_request(server, "tools/call", {"name": "leave"})
 
 
 def test_a_result_that_is_not_json_fails_only_its_call(server, client):
@@ -412,10 +413,10 @@ def test_a_result_that_is_not_json_fails_only_its_call(server, client):
 
 def test_requests_need_no_handshake_or_meta(server):
     server.add_tool(lambda a: a, name="same")
-    result = server._answer("tools/call", {"name": "same", "arguments": {"a": "x"}})
+    result = answer_request(server, "tools/call", {"name": "same", "arguments": {"a": "x"}})
     assert result == {"content": [{"type": "text", "text": "x"}]}
     with pytest.raises(RemoteError, match='Did you mean "same"'):
-        server._answer("tools/call", {"name": "sane"})
+        answer_request(server, "tools/call", {"name": "sane"})
 
 
 def test_lists_come_in_pages_that_a_removal_does_not_shift():
@@ -445,7 +446,7 @@ def test_resources_and_templates_are_read(server, client):
             client.read_resource(uri)
         assert (raised.value.code, raised.value.data) == (-32602, {"uri": uri})
     with pytest.raises(RemoteError) as raised:
-        server._answer("resources/read", {"uri": "a://other"})
+        answer_request(server, "resources/read", {"uri": "a://other"})
     assert raised.value.code == -32002
 
 
@@ -510,7 +511,7 @@ def test_arguments_are_completed_from_types_lists_and_functions(server):
             "argument": {"name": name, "value": value},
             "context": {"arguments": {"city": "Oslo"}},
         }
-        return server._answer("completion/complete", params)["completion"]
+        return answer_request(server, "completion/complete", params)["completion"]
 
     assert complete("color", "b") == {"values": ["blue"], "hasMore": False}
     assert complete("city", "pa")["values"] == ["Paris"]

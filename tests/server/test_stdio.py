@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import mcpkit
 from mcpkit.server import messages
 from mcpkit.server.caller import VERSIONS
+from mcpkit.server.server import answer_request
 from tests.server import sample
 from tests.server.wire import CAPABILITIES, META, NEW, SAMPLE, call, cancel, piped, request
 from tests.support.paths import ROOT, SHARED, needs_shared
@@ -152,7 +153,7 @@ JSON = st.recursive(
 @given(st.sampled_from(sorted(sample.server._methods._in_session)), JSON)
 def test_any_params_give_a_result_or_a_protocol_error(method, params):
     try:
-        assert isinstance(sample.server._answer(method, params), dict)
+        assert isinstance(answer_request(sample.server, method, params), dict)
     except mcpkit.RemoteError as error:
         assert error.code in (-32601, -32602, -32022)
 
