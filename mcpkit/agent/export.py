@@ -14,7 +14,7 @@ from mcpkit.agent.model import ToolCall, expect
 from mcpkit.agent.tools import MAX_PARALLEL, ToolRegistry
 from mcpkit.agent.turn import Turn
 from mcpkit.client.client import Client
-from mcpkit.client.group import ClientGroup
+from mcpkit.client.group import ClientGroup, with_local_client
 from mcpkit.errors import ConfigError
 from mcpkit.types import Json, as_object, objects
 
@@ -103,7 +103,7 @@ def with_legal_names(source: Source) -> ClientGroup | ToolRegistry:
     """A lone client's tools get no prefix, but still need names that APIs allow."""
     wanted = "a Client, a ClientGroup or a ToolRegistry"
     expect(isinstance(source, Source), "source", wanted, source)
-    return ClientGroup()._joined(source) if isinstance(source, Client) else source
+    return with_local_client(ClientGroup(), source) if isinstance(source, Client) else source
 
 
 def _plain(reply: Any) -> Any:

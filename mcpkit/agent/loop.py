@@ -22,7 +22,6 @@ from mcpkit.agent.run import AgentRun, RunSettings
 from mcpkit.agent.sessions import Sessions
 from mcpkit.agent.spans import run_span
 from mcpkit.agent.tools import Clients, Functions, ToolExecutor, ToolRegistry, with_clients
-from mcpkit.client.group import ClientGroup
 from mcpkit.concurrency.futures import Expired, start_thread
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import ConfigError, InvalidResult, ToolError
@@ -96,10 +95,7 @@ class AgenticLoop(Closing):
         self.hooks = hooks or HookManager()
         self.context = context or ContextBuilder()
         if isinstance(tools, ToolRegistry):
-            has_clients = mcp_clients or isinstance(
-                mcp_clients, ClientGroup
-            )  # which may fill later
-            self.tools = with_clients(tools, mcp_clients) if has_clients else tools
+            self.tools = with_clients(tools, mcp_clients)
         else:
             self.tools = ToolRegistry(tools, mcp_clients=mcp_clients)
         self._owns_tools = self.tools is not tools

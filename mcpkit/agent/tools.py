@@ -6,11 +6,11 @@ import concurrent.futures
 import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mcpkit.agent.model import ToolCall, expect
 from mcpkit.client.client import Client, chain_of
-from mcpkit.client.group import ClientGroup
+from mcpkit.client.group import ClientGroup, clients_of, with_local_client
 from mcpkit.client.keywords import SubmitKeywords
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import ClientClosed, ConfigError, MCPError
@@ -23,6 +23,14 @@ MAX_PARALLEL = 16
 F = TypeVar("F", bound=Callable[..., Any])
 Functions = Iterable[Callable[..., Any]] | Server
 Clients = ClientGroup | Client | Iterable[Client | ClientGroup] | Mapping[str, Client]
+
+
+class _GroupsWithLocal(NamedTuple):
+    """A registry's groups with its functions added to each, and what they were made from."""
+
+    local_names: set[str]
+    clients: list[Mapping[str, Client]]
+    groups: list[ClientGroup]
 
 
 class ToolRegistry:
@@ -82,8 +90,8 @@ class ToolRegistry:
         """The instructions that the servers of the last listing give to a model, as one text."""
         parts = {}
         for group in dict.fromkeys(self._owners.values()):
-            for id, client in _members(group).items():
-                with contextlib.suppress(MCPError):  # it has gone since
+            for id, client in clients_of(group).items():
+                with contextlib.suppress(MCPError):  # the server has failed since
                     if id not in group.errors and (text := client.instructions.strip()):
                         source = f'the server "{id}"' if id else "the local tools"
                         parts[id] = f"Instructions from {source}:\n{text}"
@@ -99,7 +107,7 @@ class ToolRegistry:
         """
         if name in self._sub_agents and options.get("timeout", DEFAULT) is DEFAULT:
             options["timeout"] = None  # it has the deadline of its parent
-        return self._owners.get(name, self._joined[1][0]).submit(name, arguments, **options)
+        return self._owners.get(name, self._with_local.groups[0]).submit(name, arguments, **options)
 
     def close(self) -> None:
         """End the local functions' threads, and close the clients unless they came as a group."""
@@ -107,48 +115,48 @@ class ToolRegistry:
         self._own_group.close()
 
     def _open(self, clients: Clients) -> None:
-        given: list[ClientGroup] = []
-        if isinstance(clients, Mapping):
-            self._own_group = ClientGroup(clients)
-        else:
-            is_many = isinstance(clients, Iterable) and not isinstance(clients, ClientGroup)
-            listed: list[Any] = list(clients) if is_many else [clients]  # type: ignore[arg-type]
-            given = [each for each in listed if isinstance(each, ClientGroup)]
-            self._own_group = ClientGroup(each for each in listed if each not in given)
-        self._groups = [self._own_group, *given] if self._own_group or not given else given
+        self._own_group, self._given_groups = _as_groups(clients)
+        has_own = len(self._own_group) > 0 or not self._given_groups
+        self._groups = [self._own_group, *self._given_groups] if has_own else self._given_groups
         self._local = Client(self._server)
         chain_of(self._local).is_recorded = False  # these functions are part of the user's program
-        # The groups with the local functions joined to each, and what they were made from.
-        self._joined: tuple[object, list[ClientGroup]] = None, self._groups
+        self._with_local = _GroupsWithLocal(set(), [], self._groups)
         self._owners = {}
 
     def _current_groups(self) -> list[ClientGroup]:
         """Functions may be added, and a group's members may come and go, between two requests."""
-        local_names = tool_names(self._server)
-        if not local_names:  # so their server never starts
+        names = tool_names(self._server)
+        if not names:  # their server is then never started
             return self._groups
-        made_from = local_names, [_members(group) for group in self._groups]
-        if made_from != self._joined[0]:
+        cached, clients = self._with_local, [clients_of(group) for group in self._groups]
+        if (names, clients) != (cached.local_names, cached.clients):
             self._local.list_tools(refresh=True)
-            self._joined = made_from, [group._joined(self._local) for group in self._groups]
-        return self._joined[1]
+            groups = [with_local_client(group, self._local) for group in self._groups]
+            self._with_local = cached = _GroupsWithLocal(names, clients, groups)
+        return cached.groups
 
 
-def _members(group: ClientGroup) -> dict[str, Client]:
-    members = {}
-    for id in list(group):
-        with contextlib.suppress(KeyError):  # it has just left
-            members[id] = group[id]
-    return members
+def _as_groups(clients: Clients) -> tuple[ClientGroup, list[ClientGroup]]:
+    """A new group of the single clients, and the groups that were given."""
+    if isinstance(clients, Mapping):
+        return ClientGroup(clients), []
+    if isinstance(clients, ClientGroup):
+        return ClientGroup(), [clients]
+    listed: list[Any] = list(clients) if isinstance(clients, Iterable) else [clients]
+    groups = [each for each in listed if isinstance(each, ClientGroup)]
+    return ClientGroup(each for each in listed if each not in groups), groups
 
 
 def with_clients(registry: ToolRegistry, clients: Clients) -> ToolRegistry:
-    """A registry of the same class and functions, with these clients."""
-    if any(registry._groups):
+    """A registry of the same class and functions, with these clients. Itself, if there are none."""
+    # An empty group counts, since it may get members later.
+    if not (clients or isinstance(clients, ClientGroup)):
+        return registry
+    if registry._own_group or registry._given_groups:
         raise ConfigError("Give mcp_clients= to the ToolRegistry or to the loop, not to both.")
-    joined = copy.copy(registry)
-    joined._open(clients)
-    return joined
+    extended = copy.copy(registry)
+    extended._open(clients)
+    return extended
 
 
 class ToolExecutor:

@@ -11,6 +11,7 @@ from mcpkit.agent.approval import shown
 from mcpkit.agent.model import Event, ModelRequest
 from mcpkit.agent.results import for_model
 from mcpkit.cli.target import ServerOptions, server_options
+from mcpkit.client.group import with_rules
 from mcpkit.text import excerpt, printable
 from mcpkit.types import Json
 
@@ -102,7 +103,7 @@ def ask(
         AgenticLoop(
             llm,
             agent=Agent(prompt=system),
-            mcp_clients=group._narrowed(only or None, None),
+            mcp_clients=with_rules(group, only or None, None),
             hooks=hooks,
             max_iterations=max_iterations,
         ) as loop,

@@ -17,7 +17,7 @@ from mcpkit.cli.printing import print_content, print_entries, print_json, print_
 from mcpkit.cli.questions import TerminalForm
 from mcpkit.cli.target import ServerOptions, server_options
 from mcpkit.client.client import Client
-from mcpkit.client.group import ClientGroup
+from mcpkit.client.group import ClientGroup, is_allowed
 from mcpkit.errors import METHOD_NOT_FOUND, MCPError, MCPWarning, RemoteError, ToolError
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, Prompt, Tool
@@ -146,7 +146,7 @@ def call(
     output.mkdir(parents=True, exist_ok=True)  # first, so that a failure loses no result
     with servers.group([target], on_elicitation=form) as group:
         [id] = group
-        if not group._permits(id, tool):
+        if not is_allowed(group, id, tool):
             raise MCPError(f'{servers.config} rules out the tool "{tool}" of "{id}".', server=id)
         client, schema = group[id].connect(), {}
         with contextlib.suppress(MCPError):  # a server that cannot list may still be called

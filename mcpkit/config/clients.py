@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from mcpkit.client.client import Client
-from mcpkit.client.group import ClientGroup
+from mcpkit.client.group import ClientGroup, with_rules
 from mcpkit.client.group.rules import Patterns
 from mcpkit.client.keywords import SharedKeywords
 from mcpkit.config.reading import blocked_message, read_config
@@ -59,7 +59,7 @@ def from_config(
         allow={name: settings["allow"] for name, settings in listed.items() if "allow" in settings},
         deny={name: settings["deny"] for name, settings in listed.items() if "deny" in settings},
     )
-    return group._narrowed(allow, deny)
+    return with_rules(group, allow, deny)
 
 
 def with_saved_login(url: str, options: Json, **oauth: Any) -> Json:

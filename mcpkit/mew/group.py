@@ -5,58 +5,65 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from mcpkit.client.client import Client
+from mcpkit.client.caller import Arguments
 from mcpkit.client.group import ClientGroup
+from mcpkit.client.group.membership import Membership
 from mcpkit.client.group.rules import Patterns, make_rules
-from mcpkit.client.toolbox import Toolbox
 from mcpkit.deadline import DEFAULT, Seconds
 from mcpkit.errors import ConfigError
 from mcpkit.mew.peer import Peer
+from mcpkit.retry import Retry
 from mcpkit.transports.choose import NotPicklable
-from mcpkit.types import ToolList
+from mcpkit.types import Json, ToolList
+
+GetPeers = Callable[[], dict[str, Peer]]
+
+
+def group_of_peers(get_peers: GetPeers, allow: Patterns, deny: Patterns) -> PeerGroup:
+    # The lists may name participants that have not joined yet.
+    named = [id for given in (allow, deny) if isinstance(given, Mapping) for id in given]
+    return PeerGroup(get_peers, Membership({}, make_rules(named, allow, deny)))
 
 
 class PeerGroup(ClientGroup):
-    """Passes each use on to an ordinary group of the peers that `present()` gives at that moment.
+    """Each operation works on the peers that `get_peers()` gives at its start.
 
-    So no operation sees the members change under it. It needs no lock: a race builds one group
-    too many.
+    It needs no lock: a race only builds one `Membership` too many.
     """
 
-    def __init__(
-        self, present: Callable[[], dict[str, Peer]], allow: Patterns, deny: Patterns
-    ) -> None:
-        # The lists may name participants that have not joined yet.
-        named = [id for given in (allow, deny) if isinstance(given, Mapping) for id in given]
-        self._rules = make_rules(named, allow, deny)
-        self._present = present
-        self._group = ClientGroup()
-        self._closed = False
-        self.tools = Toolbox(self)
+    def __init__(self, get_peers: GetPeers, membership: Membership) -> None:
+        self._get_peers = get_peers
+        self._set_up(membership)
 
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
         """The tools of all who are here. A rejected listing is proposed again only by `refresh`."""
         if refresh:
-            for peer in self._present().values():
+            for peer in self._peers().values():
                 peer.forget_listing_outcomes()
-        return self._current().list_tools(refresh=refresh, timeout=timeout)
+        return super().list_tools(refresh=refresh, timeout=timeout)
 
-    def with_options(self, **options: Any) -> ClientGroup:
+    def with_options(
+        self,
+        *,
+        headers: Mapping[str, Mapping[str, str]] | None = None,
+        auth: Any = None,
+        meta: Arguments = None,
+        timeout: Seconds = DEFAULT,
+        retry: Retry | None = None,
+    ) -> ClientGroup:
         """A view, as from `ClientGroup.with_options`, that follows the space too."""
-        if options.get("headers") or options.get("auth") is not None:
+        if headers or auth is not None:
             raise ConfigError("MEW's peers are not reached by a URL, so take no headers or auth.")
-        self._current().with_options(**options)  # which checks their names
+        options: Json = {"meta": meta, "timeout": timeout, "retry": retry}
         views: dict[Peer, Peer] = {}
 
-        def present() -> dict[str, Peer]:
+        def get_views() -> dict[str, Peer]:
             nonlocal views
-            peers = {} if self._closed else self._present()
+            peers = self._peers()
             views = now = {p: views.get(p) or p.with_options(**options) for p in peers.values()}
             return {id: now[peer] for id, peer in peers.items()}
 
-        view = PeerGroup(present, None, None)
-        view._rules = self._rules
-        return view
+        return PeerGroup(get_views, self._membership.derive(get_views()))
 
     def connect(self, *, timeout: Seconds = DEFAULT) -> ClientGroup:
         """Returns this group. A peer has no connection of its own to open."""
@@ -66,27 +73,16 @@ class PeerGroup(ClientGroup):
         """Stop following the space. The clients stay open, since they are the participant's."""
         self._closed = True
 
-    def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__(self, "__dict__")
-        if name in own or name in vars(PeerGroup) or name.startswith("__"):
-            return object.__getattribute__(self, name)
-        return getattr(self._current(), name)
-
-    def __getitem__(self, id: str) -> Client:
-        return self._current()[id]
-
     def __reduce__(self) -> NoReturn:
         raise NotPicklable("The peers of a MEW participant cannot be pickled.")
 
-    def _current(self) -> ClientGroup:
-        old, peers = self._group, {} if self._closed else self._present()
-        if peers == old._clients() and self._closed == old.closed:
-            return old
-        group = ClientGroup()
-        group._assemble(peers, self._rules, ())
-        group._closed = self._closed
-        # A member that failed is hardly waited for again, and another's arrival must not undo that.
-        stayed = (id for id in old if peers.get(id) is old[id])
-        group._failures = {id: failure for id in stayed if (failure := old._failures.get(id))}
-        self._group = group
-        return group
+    def _peers(self) -> dict[str, Peer]:
+        return {} if self._closed else self._get_peers()
+
+    def _current(self) -> Membership:
+        membership, peers = self._membership, self._peers()
+        if peers != membership.clients:
+            for id in membership.clients.keys() - peers.keys():
+                membership.forget_failure(id)  # if it joins again, it is asked at once
+            self._membership = membership = membership.derive(peers)
+        return membership

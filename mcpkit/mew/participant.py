@@ -20,7 +20,7 @@ from mcpkit.mew.capabilities import capability_problem, is_capability, misleadin
 from mcpkit.mew.client import MEWClient, Seconds
 from mcpkit.mew.control import Control
 from mcpkit.mew.envelope import Envelope, Names, check_name, check_names, compose
-from mcpkit.mew.group import PeerGroup
+from mcpkit.mew.group import group_of_peers
 from mcpkit.mew.handlers import F
 from mcpkit.mew.peer import Peer, PeerTarget
 from mcpkit.mew.pending import PendingEnvelopes
@@ -178,7 +178,7 @@ class MEWParticipant(MEWClient):
             here = sorted(id for id in self.participants if id and (wanted is None or id in wanted))
             return {id: self._peer(id) for id in here}
 
-        return PeerGroup(present, allow, deny)
+        return group_of_peers(present, allow, deny)
 
     def chat(
         self,

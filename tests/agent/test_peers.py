@@ -2,6 +2,7 @@
 
 import pytest
 
+import mcpkit
 from mcpkit.agent import ToolCall, ToolRegistry
 from tests.mew.conftest import gateway, join  # noqa: F401  (fixtures)
 from tests.mew.support import offer_arithmetic
@@ -28,3 +29,9 @@ def test_each_request_has_the_tools_of_those_present(make_loop, weather, join, h
     offered = ["calc_add" in [tool.name for tool in request.tools] for request in llm.requests]
     assert (offered, run.tool_calls[1].result.text) == ([False, True, True, False], "8")
     assert len(weather.asked) == 2 * has_functions
+
+
+def test_a_registrys_peers_are_not_dropped_because_nobody_is_there_yet(make_loop, join):  # noqa: F811
+    tools = ToolRegistry(mcp_clients=join("alice").peers())
+    with pytest.raises(mcpkit.ConfigError, match="not to both"):
+        make_loop(Scripted(), tools=tools, mcp_clients=[mcpkit.Client(mcpkit.Server("other"))])

@@ -1,15 +1,21 @@
 import concurrent.futures
+import contextvars
+import gc
 import math
 import multiprocessing
 import pickle
 import re
+import weakref
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mcpkit
-from mcpkit.client.group.naming import Names
+from mcpkit.client.client import chain_of
+from mcpkit.client.group import with_local_client, with_rules
+from mcpkit.client.group.naming import ToolNames
+from tests.support.many_users import PerUser, bearer, log_in_from_context, user
 from tests.support.waiting import eventually, is_running
 
 
@@ -34,7 +40,7 @@ words = st.text("ab_.-é", min_size=1, max_size=4) | st.text(min_size=60, max_si
 
 @given(st.sets(words, min_size=1, max_size=4), st.sets(words, min_size=1, max_size=6))
 def test_names_are_legal_unique_and_tell_their_owner(ids, tools):
-    naming = Names(ids)
+    naming = ToolNames(ids)
     tools |= {
         naming.export(id, tool).removeprefix(naming.prefixes[id]) for id in ids for tool in tools
     }
@@ -117,7 +123,7 @@ def test_a_broken_server_is_reported_by_name_and_spares_the_rest(unruly):
 
 
 def test_a_broken_server_rests_between_listings(unruly, monkeypatch):
-    monkeypatch.setattr("mcpkit.client.group._REST", math.inf)
+    monkeypatch.setattr("mcpkit.client.group.membership._SKIP_SECONDS", math.inf)
     broken = unruly("list=error")
     with mcpkit.ClientGroup({"s": broken.client()}) as group:
         with pytest.warns(mcpkit.MCPWarning):
@@ -128,8 +134,67 @@ def test_a_broken_server_rests_between_listings(unruly, monkeypatch):
         assert "No list today" in str(group.errors["s"])
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda group: group.with_options(meta={"tenant": "acme"}),
+        lambda group: with_rules(group, None, ["x"]),
+        lambda group: with_local_client(group, mcpkit.Client(serving())),
+    ],
+    ids=["view", "rules", "local"],
+)
+def test_groups_made_from_a_group_share_its_failures(unruly, monkeypatch, derive):
+    monkeypatch.setattr("mcpkit.client.group.membership._SKIP_SECONDS", math.inf)
+    broken = unruly("list=error")
+    with mcpkit.ClientGroup({"s": broken.client()}) as group:
+        first, second = derive(group), derive(group)
+        with first, second, pytest.warns(mcpkit.MCPWarning) as caught:
+            assert names(first) == names(second) == names(group) == []
+        assert [warning.filename for warning in caught] == [__file__]
+        assert len(broken.received("tools/list")) == 1
+        assert list(group.errors) == list(second.errors) == ["s"]
+
+
+@pytest.fixture
+def site_that_refuses_ann(monkeypatch):
+    monkeypatch.setattr("mcpkit.client.group.membership._SKIP_SECONDS", math.inf)
+    with PerUser() as site:
+        site.faults["ann"] = lambda request: request.reply(401)
+        yield site
+
+
+def test_a_failure_is_remembered_for_one_user_only(site_that_refuses_ann, monkeypatch):
+    def view(name):
+        return group.with_options(headers={"s": bearer(name)})
+
+    with mcpkit.ClientGroup({"s": mcpkit.Client(site_that_refuses_ann.url)}) as group:
+        with pytest.warns(mcpkit.MCPWarning):
+            assert names(view("ann")) == []
+        assert isinstance(view("ann").errors["s"], mcpkit.AuthError)
+        assert names(view("bob")) == ["s_whoami", "s_for_bob"]
+        assert view("bob").errors == group.errors == {}
+
+        catalog = weakref.ref(chain_of(view("ann")["s"]).catalog)
+        monkeypatch.setattr("mcpkit.client.identities.MAX_IDENTITIES", 1)
+        names(view("cy"))
+        eventually(lambda: gc.collect() >= 0 and catalog() is None)
+
+
+def test_a_refusal_of_one_user_of_middleware_hides_no_tools_from_the_next(site_that_refuses_ann):
+    def names_for(name):
+        context = contextvars.copy_context()
+        context.run(user.set, name)
+        return context.run(names, group)
+
+    client = mcpkit.Client(site_that_refuses_ann.url, middleware=[log_in_from_context])
+    with mcpkit.ClientGroup({"s": client}) as group:
+        with pytest.warns(mcpkit.MCPWarning):
+            assert names_for("ann") == []
+        assert names_for("bob") == ["s_whoami", "s_for_bob"]
+
+
 def test_a_server_that_was_too_slow_joins_later(unruly, monkeypatch):
-    monkeypatch.setattr("mcpkit.client.group._REST", 0)
+    monkeypatch.setattr("mcpkit.client.group.membership._SKIP_SECONDS", 0)
     slow = unruly("slow")
     with mcpkit.ClientGroup({"s": slow.client(timeout=None)}) as group:
         with pytest.warns(mcpkit.MCPWarning):
@@ -154,7 +219,7 @@ def test_a_server_that_was_too_slow_joins_later(unruly, monkeypatch):
 def test_lists_hold_for_calls_too(lists):
     with mcpkit.ClientGroup({"s": mcpkit.Client(serving("read", "erase.all"))}, **lists) as group:
         assert names(group) == ["s_read"]
-        for name in ("s_erase.all", Names(["s"]).export("s", "erase.all")):
+        for name in ("s_erase.all", ToolNames(["s"]).export("s", "erase.all")):
             with pytest.raises(mcpkit.UnknownTool):
                 group.call(name, validate=False)
             assert isinstance(group.submit(name).exception(), mcpkit.UnknownTool)
@@ -177,7 +242,7 @@ def test_typo_is_answered_with_a_name_that_the_group_would_call(use, listed_befo
 
 def test_joined_tools_keep_their_bare_names():
     group = mcpkit.ClientGroup({"s": mcpkit.Client(serving("x"))}, allow=["s_*"])
-    with group, group._joined(mcpkit.Client(serving("plain", "s_x"))) as joined:
+    with group, with_local_client(group, mcpkit.Client(serving("plain", "s_x"))) as joined:
         assert [joined.call(name).text for name in names(joined)] == ["plain", "s_x", "x"]
         assert names(joined)[:2] == ["plain", "s_x"]
 

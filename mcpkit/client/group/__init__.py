@@ -4,49 +4,26 @@ from __future__ import annotations
 
 import concurrent.futures
 import os
-import time
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from mcpkit.client.batch.destination import Destination
 from mcpkit.client.caller import Arguments, Caller
 from mcpkit.client.client import Client
-from mcpkit.client.group.member import Member, Offer
-from mcpkit.client.group.naming import BARE, Names
+from mcpkit.client.group.membership import Membership
+from mcpkit.client.group.naming import LOCAL
 from mcpkit.client.group.rules import Patterns, Rule, make_rules
 from mcpkit.client.keywords import CallKeywords, StartTaskKeywords, SubmitKeywords
 from mcpkit.client.task_handle import Task
 from mcpkit.client.toolbox import Toolbox
-from mcpkit.concurrency.futures import Future, failed, start_thread
+from mcpkit.concurrency.futures import failed, start_thread
 from mcpkit.deadline import DEFAULT, Seconds
-from mcpkit.errors import (
-    ClientClosed,
-    ConfigError,
-    InvalidArguments,
-    MCPError,
-    MCPWarning,
-    Timeout,
-    UnknownTool,
-)
+from mcpkit.errors import ClientClosed, ConfigError, MCPError, UnknownTool
 from mcpkit.lifecycle import Closing, unpickle_once
 from mcpkit.retry import Retry
-from mcpkit.stubs.hints import identifier
-from mcpkit.text import excerpt, suggestion
+from mcpkit.text import excerpt
 from mcpkit.transports.keywords import Unpack
 from mcpkit.types import Json, Tool, ToolList, ToolResult, detached
-
-T = TypeVar("T")
-
-# A broken server must not slow every listing down. It is left alone for a while, and then waited
-# for only briefly; it goes on connecting meanwhile.
-_REST = 5.0
-_SECOND_CHANCE = 1.0
-
-
-class _Failure(NamedTuple):
-    error: MCPError
-    when: float
 
 
 class _NoSuchServer(ConfigError, KeyError):
@@ -70,7 +47,7 @@ class ClientGroup(Caller, Closing):
     """
 
     name = "group"
-    _parent: ClientGroup | None = None  # of a view
+    _parent: ClientGroup | None = None  # for a view, the group that it was made from
 
     def __init__(
         self,
@@ -80,7 +57,7 @@ class ClientGroup(Caller, Closing):
         deny: Patterns = None,
     ) -> None:
         by_id = _by_id(clients)
-        self._assemble(by_id, make_rules(by_id, allow, deny), ())
+        self._set_up(Membership(by_id, make_rules(by_id, allow, deny)))
 
     # Tools.
 
@@ -95,8 +72,8 @@ class ClientGroup(Caller, Closing):
             UnknownTool: The group offers no such tool.
             MCPError: Any other failure, as for `Client.call`.
         """
-        name = _own_name(name)
-        return self._owner(name).for_call(options).call(name, arguments, {**options})
+        name = _name_of(name)
+        return self._current().owner(name).for_call(options).call(name, arguments, {**options})
 
     def submit(
         self, name: str | Tool, arguments: Arguments = None, **options: Unpack[SubmitKeywords]
@@ -106,9 +83,9 @@ class ClientGroup(Caller, Closing):
         Raises:
             MCPError: As for `Client.submit`.
         """
-        name = _own_name(name)
+        name = _name_of(name)
         try:
-            owner = self._owner(name)
+            owner = self._current().owner(name)
         except UnknownTool as error:
             return failed(error)
         return owner.for_call(options).submit(name, arguments, {**options})
@@ -121,8 +98,8 @@ class ClientGroup(Caller, Closing):
         Raises:
             MCPError: As for `call`.
         """
-        name = _own_name(name)
-        owner = self._owner(name).for_call(options)
+        name = _name_of(name)
+        owner = self._current().owner(name).for_call(options)
         tool = owner.find(name, options.get("timeout", DEFAULT))
         return owner.client.start_task(tool.name, arguments, **options)
 
@@ -137,10 +114,7 @@ class ClientGroup(Caller, Closing):
             ClientClosed: The group is closed.
         """
         self._refuse_if_closed()
-        insist = refresh or timeout is not DEFAULT
-        listings = self._start_listings(self._members.values(), refresh, timeout, insist)
-        offers = self._gather(listings, insist).values()
-        return ToolList(map(Tool, detached([tool for offer in offers for tool in offer.values()])))
+        return ToolList(map(Tool, detached(self._current().list_tools(refresh, timeout))))
 
     def resolve(self, name: str | Tool, *, timeout: Seconds = DEFAULT) -> tuple[Client, Tool]:
         """The client behind one of the group's names, and the tool as its server lists it.
@@ -149,8 +123,8 @@ class ClientGroup(Caller, Closing):
             UnknownTool: The group offers no tool of that `name`.
             MCPError: Its server could not be asked within `timeout`.
         """
-        name = _own_name(name)
-        owner = self._owner(name)
+        name = _name_of(name)
+        owner = self._current().owner(name)
         [tool] = detached([owner.find(name, timeout)])
         return owner.client, Tool(tool)
 
@@ -167,7 +141,9 @@ class ClientGroup(Caller, Closing):
 
         Args:
             headers: By server id, so that one server's token never goes to another.
-            auth: Likewise; or ``OAuth.for_user(...)`` for all, since it logs in to each apart.
+            auth: Also by server id. ``OAuth.for_user(...)`` may be given for all, since it logs
+                in to each server separately.
+            meta, timeout, retry: As for `Client.with_options`, for all servers.
 
         Raises:
             ConfigError: As `Client.with_options` does, or for a key that is no server's id.
@@ -178,7 +154,7 @@ class ClientGroup(Caller, Closing):
         common: Json = {"meta": meta, "timeout": timeout, "retry": retry}
         views = {
             id: client.with_options(headers=headers.get(id), auth=auths.get(id), **common)
-            for id, client in self._clients().items()
+            for id, client in clients_of(self).items()
         }
         return _rebuild_view(self, views)
 
@@ -191,15 +167,13 @@ class ClientGroup(Caller, Closing):
             ClientClosed: The group is closed.
         """
         self._refuse_if_closed()
-        starts = {id: member.start_connecting(timeout) for id, member in self._members.items()}
-        self._gather(starts, insist=True)
+        self._current().connect(timeout)
         return self
 
     @property
     def errors(self) -> dict[str, MCPError]:
         """By id, why a server was left out of the last `connect` or listing."""
-        failures = self._failures.copy()
-        return {id: failures[id].error for id in self._members if id in failures}
+        return self._current().errors()
 
     @property
     def closed(self) -> bool:
@@ -212,7 +186,7 @@ class ClientGroup(Caller, Closing):
             return
         self._closed = True
         threads = []
-        for id, client in self._clients().items():
+        for id, client in clients_of(self).items():
             try:
                 threads.append(start_thread(f"closing {id}", client.close))
             except RuntimeError:  # Python 3.12 starts no thread from `atexit`
@@ -221,161 +195,98 @@ class ClientGroup(Caller, Closing):
             thread.join()
 
     def __getitem__(self, id: str) -> Client:
-        if id not in self._members:
-            known = ", ".join(map(excerpt, self)) or "none"
+        clients = clients_of(self)
+        if id not in clients:
+            known = ", ".join(map(excerpt, clients)) or "none"
             raise _NoSuchServer(f'There is no server "{id}". The servers are: {known}.')
-        return self._members[id].client
+        return clients[id]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
+        return iter(clients_of(self))
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(clients_of(self))
 
     def __repr__(self) -> str:
         return f"<ClientGroup {list(self)}{', closed' if self.closed else ''}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        membership = self._current()
         if self._parent is not None:
-            return _rebuild_view, (self._parent, self._clients())
-        recipe = (self._clients(), self._rules, self._names.reserved, self.closed)
-        return (
-            (_rebuild, recipe)
-            if self.closed
-            else (unpickle_once, (self._pickle_key, _rebuild, *recipe))
-        )
+            return _rebuild_view, (self._parent, membership.clients)
+        recipe = (membership.clients, membership.rules, membership.names.reserved, self.closed)
+        if self.closed:
+            return _rebuild, recipe
+        return unpickle_once, (self._pickle_key, _rebuild, *recipe)
 
-    # For the rest of mcpkit.
-
-    def _joined(self, local: Client) -> ClientGroup:
-        """A group of the same clients and `local`, whose tools keep their names and pass no rules.
-
-        It lists `local` at once, so that none of those names is taken for another's.
-        """
-        clients = {BARE: local, **self._clients()}
-        return _rebuild(clients, self._rules, local._known_tools(), self.closed)
-
-    def _narrowed(self, allow: Patterns, deny: Patterns) -> ClientGroup:
-        """A group of the same clients, under these lists as well."""
-        rules = self._rules + make_rules(self._members, allow, deny)
-        return _rebuild(self._clients(), rules, self._names.reserved, self.closed)
-
-    def _permits(self, id: str, tool: str) -> bool:
-        """Whether the allow and deny lists let a server's tool of that name be called."""
-        return self._members[id].permits(tool)
+    # What `Caller` needs.
 
     def _destination(self, name: str, options: dict[str, Any]) -> Destination:
-        owner = self._owner(name).for_call(options)
+        owner = self._current().owner(name).for_call(options)
         return owner.client._destination(owner.find(name, DEFAULT).name, options)
 
     def _known_tools(self, *, refresh: bool = False) -> Mapping[str, Tool]:
         self._refuse_if_closed()
-        return self._tools_of(self._members.values(), refresh)
+        membership = self._current()
+        return membership.known_tools(membership.members.values(), refresh)
 
     def _tools_like(self, name: str, *, refresh: bool = False) -> Mapping[str, Tool]:
-        spelled = identifier(name)
-        likely = [
-            member
-            for member in self._members.values()
-            if member.id == BARE or spelled.startswith(identifier(member.prefix))
-        ]
-        if len(likely) != 1:
-            return self._tools_of(likely, refresh)
-        [member] = likely
-        try:
-            offer = None if refresh else member.current()
-            return offer or member.start_listing(refresh, DEFAULT).result()
-        except MCPError:
-            # Leave it to the call, which needs the prefix as it is really spelled.
-            guess = member.prefix + name[len(identifier(member.prefix)) :]
-            return {name: Tool(name=name if name.startswith(member.prefix) else guess)}
+        return self._current().tools_like(name, refresh)
 
     # Helpers.
 
-    def _assemble(
-        self, clients: Mapping[str, Client], rules: tuple[Rule, ...], reserved: Iterable[str]
-    ) -> None:
-        self._names = names = Names(clients, reserved)
-        self._rules = rules
-        self._members = {
-            id: Member(id, client, names, () if id == BARE else rules)
-            for id, client in clients.items()
-        }
-        self._failures: dict[str, _Failure] = {}
-        self._closed = False
+    def _set_up(self, membership: Membership, closed: bool = False) -> None:
+        self._membership = membership
+        self._closed = closed
         self._pickle_key = os.urandom(16)
         self.tools = Toolbox(self)
 
-    def _clients(self) -> dict[str, Client]:
-        return {id: member.client for id, member in self._members.items()}
+    def _current(self) -> Membership:
+        """The members now. A subclass whose members come and go overrides this."""
+        return self._membership
 
     def _per_server(self, option: str, given: Any) -> Mapping[str, Any]:
-        if given is None or (isinstance(given, Mapping) and given.keys() <= self._members.keys()):
+        if given is None or (isinstance(given, Mapping) and given.keys() <= set(self)):
             return given or {}
         raise ConfigError(
             f"On a group, {option}= maps server ids to values, so that one server's credentials "
             f"never go to another. The ids are: {', '.join(map(excerpt, self))}."
         )
 
-    def _owner(self, name: str) -> Member:
-        if not isinstance(name, str):
-            raise InvalidArguments(f"A tool's name is a string, not {name!r}.")
-        if (id := self._names.owner(name)) is not None:
-            return self._members[id]
-        listed = [
-            known for one in self._members.values() for known in one.current_for_anyone() or ()
-        ]
-        prefixes = ", ".join(self._names.prefixes.values()) or "(it has no servers)"
-        hint = suggestion(name, listed) or f" Its names begin with one of: {prefixes}"
-        raise UnknownTool(f'The group has no tool "{excerpt(name)}".{hint}')
-
-    def _tools_of(self, members: Iterable[Member], refresh: bool) -> dict[str, Tool]:
-        known = {member.id: None if refresh else member.current_for_anyone() for member in members}
-        unknown = [self._members[id] for id, offer in known.items() if offer is None]
-        known |= self._gather(self._start_listings(unknown, refresh, DEFAULT, False), False)
-        return {name: tool for offer in known.values() for name, tool in (offer or {}).items()}
-
-    def _start_listings(
-        self, members: Iterable[Member], refresh: bool, timeout: Seconds, insist: bool
-    ) -> dict[str, Future[Offer]]:
-        """To `insist` is to treat a server that failed last time like any other."""
-        listings = {}
-        for member in members:
-            failure = None if insist else self._failures.get(member.id)
-            if failure is None:
-                listings[member.id] = member.start_listing(refresh, timeout)
-            elif time.monotonic() - failure.when > _REST or member.current() is not None:
-                listings[member.id] = member.start_listing(refresh, _SECOND_CHANCE)
-        return listings
-
-    def _gather(self, futures: Mapping[str, Future[T]], insist: bool) -> dict[str, T]:
-        """The results of those that succeed. Each ends by its own deadline."""
-        results = {}
-        try:
-            for id, future in futures.items():
-                try:
-                    results[id] = future.result()
-                    self._failures.pop(id, None)
-                except MCPError as error:
-                    earlier = self._failures.get(id)
-                    # The end of a second chance says less than the failure before it.
-                    is_brief = earlier and not insist and isinstance(error, Timeout)
-                    cause = earlier.error if earlier and is_brief else error
-                    self._failures[id] = _Failure(cause, time.monotonic())
-                    if not earlier:
-                        warnings.warn(f'Going on without "{id}": {error}', MCPWarning, stacklevel=3)
-        finally:
-            for future in futures.values():
-                future.cancel()
-        return results
-
     def _refuse_if_closed(self) -> None:
         if self.closed:
             raise ClientClosed("The group is closed.")
 
 
-def _own_name(name: str | Tool) -> str:
-    return name.name if isinstance(name, Tool) else name
+def clients_of(group: ClientGroup) -> Mapping[str, Client]:
+    """Its clients by id. Unlike ``group[id]``, this is safe while members come and go."""
+    return group._current().clients
+
+
+def is_allowed(group: ClientGroup, id: str, tool: str) -> bool:
+    """Whether the allow and deny lists let the server `id` be asked for its `tool`."""
+    return group._current().members[id].allows(tool)
+
+
+def with_rules(group: ClientGroup, allow: Patterns, deny: Patterns) -> ClientGroup:
+    """A group of the same clients, under these lists as well as its own."""
+    membership = group._current()
+    rules = make_rules(membership.clients, allow, deny)
+    return _new_group(membership.derive(membership.clients, more_rules=rules), group.closed)
+
+
+def with_local_client(group: ClientGroup, local: Client) -> ClientGroup:
+    """A group of the same clients and `local`, whose tools get no prefix and obey no list.
+
+    It lists `local` at once, so that none of those names is taken for another server's.
+    """
+    membership = group._current()
+    clients = {LOCAL: local, **membership.clients}
+    return _new_group(membership.derive(clients, reserved=local._known_tools()), group.closed)
+
+
+def _name_of(tool: str | Tool) -> str:
+    return tool.name if isinstance(tool, Tool) else tool
 
 
 def _by_id(clients: Iterable[Client] | Mapping[str, Client]) -> dict[str, Client]:
@@ -389,23 +300,29 @@ def _by_id(clients: Iterable[Client] | Mapping[str, Client]) -> dict[str, Client
         if not isinstance(client, Client):
             kind = type(client).__name__
             raise ConfigError(f"A group is made of clients, not of a {kind}. Use mcpkit.Client().")
-        if not isinstance(id, str) or id == BARE:
+        if not isinstance(id, str) or id == LOCAL:
             raise ConfigError(f"A server's id is a string that is not empty; not {id!r}.")
         if by_id.setdefault(id, client) is not client:
             raise ConfigError(f'Two clients have the id "{id}". Give each its own with id=.')
     return by_id
 
 
-def _rebuild(
-    clients: Mapping[str, Client], rules: tuple[Rule, ...], reserved: Iterable[str], closed: bool
-) -> ClientGroup:
+def _new_group(membership: Membership, closed: bool) -> ClientGroup:
     group = ClientGroup.__new__(ClientGroup)
-    group._assemble(clients, rules, reserved)
-    group._closed = closed
+    group._set_up(membership, closed)
     return group
 
 
+# Pickles name the next two functions.
+
+
+def _rebuild(
+    clients: Mapping[str, Client], rules: tuple[Rule, ...], reserved: Iterable[str], closed: bool
+) -> ClientGroup:
+    return _new_group(Membership(clients, rules, reserved), closed)
+
+
 def _rebuild_view(parent: ClientGroup, views: Mapping[str, Client]) -> ClientGroup:
-    group = _rebuild(views, parent._rules, parent._names.reserved, closed=False)
+    group = _new_group(parent._current().derive(views), closed=False)
     group._parent = parent
     return group

@@ -1,4 +1,4 @@
-"""One client as its group sees it: its tools under the group's names, less those ruled out."""
+"""One client as its group sees it: its allowed tools, under the group's names."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from mcpkit.client.call import Call
 from mcpkit.client.caller import Arguments
-from mcpkit.client.catalog import TOOLS, Listing
+from mcpkit.client.catalog import TOOLS, Catalog, Listing
 from mcpkit.client.client import Client, chain_of, view_for
-from mcpkit.client.group.naming import Names, is_respelled
+from mcpkit.client.group.naming import ToolNames, has_digest
 from mcpkit.client.group.rules import Rule
 from mcpkit.concurrency.futures import Future, Inbox, Steps, failed, first_of, run
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
@@ -21,36 +21,45 @@ from mcpkit.protocol.codec import to_json_object
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Tool, ToolResult
 
-Offer = Mapping[str, Tool]  # a server's tools, renamed and keyed as the group knows them
+Tools = Mapping[str, Tool]  # by the group's names
 
 
-class _Offered(NamedTuple):
+class _Exported(NamedTuple):
+    """The allowed tools of one listing."""
+
     listing: Listing | None
-    offer: Offer
-    originals: Mapping[str, Tool]  # under the same keys, as the server lists them
+    tools: Tools  # renamed
+    originals: Tools  # as the server lists them
 
 
-_NOTHING = _Offered(None, {}, {})
+_NO_TOOLS = _Exported(None, {}, {})
 
 
 class Member:
-    """It needs no lock: what it remembers is replaced whole, and can be computed again."""
+    """Translates names between a group and one client.
 
-    def __init__(self, id: str, client: Client, names: Names, rules: tuple[Rule, ...]) -> None:
+    It needs no lock: its one cached value is replaced whole, and can be computed again.
+    """
+
+    def __init__(self, id: str, client: Client, names: ToolNames, rules: tuple[Rule, ...]) -> None:
         self.id = id
         self.client = client
         self.prefix = names.prefixes[id]
         self._names = names
         self._rules = rules
-        self._last = _NOTHING
+        self._last = _NO_TOOLS
+
+    @property
+    def catalog(self) -> Catalog:
+        return chain_of(self.client).catalog
 
     def for_call(self, options: Mapping[str, Any]) -> Member:
-        """This member as a call sees it, whose own credentials may give it other tools."""
+        """The member for a call with these options, whose credentials may show it other tools."""
         view = view_for(self.client, options)
         return self if view is self.client else Member(self.id, view, self._names, self._rules)
 
     def call(self, name: str, arguments: Arguments, options: dict[str, Any]) -> ToolResult:
-        tool = self._original(name)
+        tool = self._original_name(name)
         if tool is None:
             listing = self._listing_call(options.get("timeout", DEFAULT), queue.SimpleQueue())
             tool = run(self._find(name, listing)).name
@@ -58,13 +67,13 @@ class Member:
         try:
             return self.client.call(tool, arguments, **options)
         except UnknownTool as error:
-            raise self._restated(error, name) from None
+            raise self._in_group_names(error, name) from None
 
     def submit(
         self, name: str, arguments: Arguments, options: dict[str, Any]
     ) -> concurrent.futures.Future[ToolResult]:
         try:
-            tool = self._original(name)
+            tool = self._original_name(name)
         except UnknownTool as error:
             return failed(error)
         scheduler = chain_of(self.client).scheduler
@@ -89,29 +98,29 @@ class Member:
         return scheduler.start(steps())
 
     def find(self, name: str, timeout: Seconds) -> Tool:
-        """The server's tool of that name in the group, listing afresh before giving up."""
+        """The server's tool for the group's `name`. If it is not known, list the tools again."""
         return run(self._find(name, self._listing_call(timeout, queue.SimpleQueue())))
 
     def _find(self, name: str, listing: Call) -> Steps[Tool]:
-        offered = self._offered(chain_of(self.client).catalog.current(TOOLS))
-        if name not in offered.offer:
-            offered = yield from self._list(True, listing)
-        if name not in offered.offer:
-            raise self._missing(name, offered.offer)
-        return offered.originals[name]
+        exported = self._export(self.catalog.current(TOOLS))
+        if name not in exported.tools:
+            exported = yield from self._list(True, listing)
+        if name not in exported.tools:
+            raise self._missing(name, exported.tools)
+        return exported.originals[name]
 
-    def current(self) -> Offer | None:
-        """The last offer, unless the server has announced a change or gone away since."""
-        listing = chain_of(self.client).catalog.current(TOOLS)
-        return self._offered(listing).offer if listing else None
+    def current_tools(self) -> Tools | None:
+        """The tools last listed, unless the server has announced a change or gone away since."""
+        listing = self.catalog.current(TOOLS)
+        return self._export(listing).tools if listing else None
 
-    def current_for_anyone(self) -> Offer | None:
-        """Like `current`, but None where middleware could make the caller another user."""
-        return None if chain_of(self.client).catalog.may_serve_others else self.current()
+    def shared_tools(self) -> Tools | None:
+        """Like `current_tools`, but None if middleware could give each user other tools."""
+        return None if self.catalog.may_serve_others else self.current_tools()
 
-    def start_listing(self, refresh: bool, timeout: Seconds) -> Future[Offer]:
-        def steps(call: Call) -> Steps[Offer]:
-            return (yield from self._list(refresh, call)).offer
+    def start_listing(self, refresh: bool, timeout: Seconds) -> Future[Tools]:
+        def steps(call: Call) -> Steps[Tools]:
+            return (yield from self._list(refresh, call)).tools
 
         return chain_of(self.client).scheduler.start(steps(self._listing_call(timeout, None)))
 
@@ -129,61 +138,61 @@ class Member:
             yield first_of(future), Deadline(None)  # it times out by itself
             return future.result()
         except UnknownTool as error:
-            raise self._restated(error, name) from None
+            raise self._in_group_names(error, name) from None
         finally:
             future.cancel()
 
-    def _list(self, refresh: bool, call: Call) -> Steps[_Offered]:
+    def _list(self, refresh: bool, call: Call) -> Steps[_Exported]:
         since = time.monotonic() if refresh else 0.0
         try:
-            listing = yield from chain_of(self.client).catalog.fresh(TOOLS, call, since)
+            listing = yield from self.catalog.fresh(TOOLS, call, since)
         except RemoteError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
-            return _NOTHING  # it is not broken: it offers other things than tools
-        return self._offered(listing)
+            return _NO_TOOLS  # a server may offer only resources or prompts
+        return self._export(listing)
 
-    def _offered(self, listing: Listing | None) -> _Offered:
+    def _export(self, listing: Listing | None) -> _Exported:
         if listing is None:
-            return _NOTHING
+            return _NO_TOOLS
         last = self._last  # read once: with middleware, another user's listing may replace it
         if listing is not last.listing:
             originals = {
                 self._names.export(self.id, name): tool
                 for name, tool in listing.by_name.items()
-                if self.permits(name)
+                if self.allows(name)
             }
-            offer = {name: Tool(tool, name=name) for name, tool in originals.items()}
-            self._last = last = _Offered(listing, offer, originals)
+            tools = {name: Tool(tool, name=name) for name, tool in originals.items()}
+            self._last = last = _Exported(listing, tools, originals)
         return last
 
-    def _original(self, name: str) -> str | None:
+    def _original_name(self, name: str) -> str | None:
         """What the server calls this tool, if that can be told without asking it."""
         if known := self._last.originals.get(name):
             return known.name
-        if is_respelled(name):
+        if has_digest(name):
             return None
         tool = name.removeprefix(self.prefix)
-        if not self.permits(tool):
+        if not self.allows(tool):
             raise self._unknown(f'may not be asked for "{excerpt(tool)}": the group rules it out.')
         return tool
 
-    def permits(self, tool: str) -> bool:
+    def allows(self, tool: str) -> bool:
         exported = self._names.export(self.id, tool)
         return all(rule.passes(self.id, tool, exported) for rule in self._rules)
 
-    def _restated(self, error: UnknownTool, name: str) -> UnknownTool:
-        """The client suggests its own names, which the group does not know or may rule out."""
-        listing = chain_of(self.client).catalog.last.get(TOOLS)
-        if listing is None or name in (offer := self._offered(listing).offer):
-            return error  # a callback's, about some other tool
-        return self._missing(name, offer)
+    def _in_group_names(self, error: UnknownTool, name: str) -> UnknownTool:
+        """The client's error suggests the server's names. Suggest the group's instead."""
+        listing = self.catalog.last.get(TOOLS)
+        if listing is None or name in (tools := self._export(listing).tools):
+            return error  # a callback raised it, about some other tool
+        return self._missing(name, tools)
 
-    def _missing(self, name: str, offer: Offer) -> UnknownTool:
-        return self._unknown(f'has no tool "{excerpt(name)}".{suggestion(name, offer)}')
+    def _missing(self, name: str, tools: Tools) -> UnknownTool:
+        return self._unknown(f'has no tool "{excerpt(name)}".{suggestion(name, tools)}')
 
-    def _unknown(self, complaint: str) -> UnknownTool:
-        return UnknownTool(f'"{self.client.name}" {complaint}', server=self.client.name)
+    def _unknown(self, problem: str) -> UnknownTool:
+        return UnknownTool(f'"{self.client.name}" {problem}', server=self.client.name)
 
 
 def _with_time_left(options: dict[str, Any], deadline: Deadline) -> dict[str, Any]:

@@ -21,13 +21,13 @@ class Rule(NamedTuple):
 
     def passes(self, id: str, tool: str, exported: str) -> bool:
         if self.id is not None:
-            return self.id != id or self._lists(tool) == self.allows
+            return self.id != id or self._matches(tool) == self.allows
         if self.allows:
-            return self._lists(exported, f"{id}_{tool}")
-        # Whoever denies "delete_file" means it, with or without a prefix.
-        return not self._lists(exported, f"{id}_{tool}", tool)
+            return self._matches(exported, f"{id}_{tool}")
+        # To be safe, a denied name matches with or without the server's prefix.
+        return not self._matches(exported, f"{id}_{tool}", tool)
 
-    def _lists(self, *names: str) -> bool:
+    def _matches(self, *names: str) -> bool:
         return any(n == p or fnmatchcase(n, p) for n in names for p in self.patterns)
 
 

@@ -1,0 +1,181 @@
+"""The members of a group: which of them has a tool, and listing all of them side by side."""
+
+from __future__ import annotations
+
+import time
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from mcpkit.client.catalog import Catalog
+from mcpkit.client.client import Client
+from mcpkit.client.group.member import Member, Tools
+from mcpkit.client.group.naming import LOCAL, ToolNames
+from mcpkit.client.group.rules import Rule
+from mcpkit.concurrency.futures import Future
+from mcpkit.deadline import DEFAULT, Seconds
+from mcpkit.errors import (
+    ConnectionLost,
+    InvalidArguments,
+    MCPError,
+    MCPWarning,
+    Timeout,
+    UnknownTool,
+    copy_of,
+)
+from mcpkit.stubs.hints import identifier
+from mcpkit.text import excerpt, suggestion
+from mcpkit.types import Tool
+
+T = TypeVar("T")
+
+# A broken server must not slow every listing down. Listings skip it for this many seconds.
+_SKIP_SECONDS = 5.0
+# After that they wait this long for it. It goes on connecting in the background.
+_SHORT_TIMEOUT = 1.0
+
+
+class _Failure(NamedTuple):
+    error: MCPError
+    when: float
+
+
+class Membership:
+    """A fixed set of clients, with the group's rules and a record of those that have failed.
+
+    Args:
+        clients: By id.
+        reserved: The names of the tools of the member `LOCAL`.
+    """
+
+    def __init__(
+        self, clients: Mapping[str, Client], rules: tuple[Rule, ...], reserved: Iterable[str] = ()
+    ) -> None:
+        self.clients = clients
+        self.rules = rules
+        self.names = ToolNames(clients, reserved)
+        self.members = {
+            id: Member(id, client, self.names, () if id == LOCAL else rules)
+            for id, client in clients.items()
+        }
+        # A client has one catalog for each identity. So one user's failure is not held against
+        # another, and the entry goes when the identity is dropped.
+        self._failures: weakref.WeakKeyDictionary[Catalog, _Failure] = weakref.WeakKeyDictionary()
+
+    def derive(
+        self,
+        clients: Mapping[str, Client],
+        *,
+        more_rules: tuple[Rule, ...] = (),
+        reserved: Iterable[str] | None = None,
+    ) -> Membership:
+        """A membership of `clients` that has our rules, and shares our record of failures."""
+        reserved = self.names.reserved if reserved is None else reserved
+        derived = Membership(clients, self.rules + more_rules, reserved)
+        derived._failures = self._failures
+        return derived
+
+    def owner(self, name: str) -> Member:
+        """The member whose tool this would be. No server is asked."""
+        if not isinstance(name, str):
+            raise InvalidArguments(f"A tool's name is a string, not {name!r}.")
+        if (id := self.names.owner(name)) is not None:
+            return self.members[id]
+        listed = [known for one in self.members.values() for known in one.shared_tools() or ()]
+        prefixes = ", ".join(self.names.prefixes.values()) or "(it has no servers)"
+        hint = suggestion(name, listed) or f" Its names begin with one of: {prefixes}"
+        raise UnknownTool(f'The group has no tool "{excerpt(name)}".{hint}')
+
+    def errors(self) -> dict[str, MCPError]:
+        failures = {id: self._failures.get(one.catalog) for id, one in self.members.items()}
+        return {id: failure.error for id, failure in failures.items() if failure}
+
+    def forget_failure(self, id: str) -> None:
+        self._failures.pop(self.members[id].catalog, None)
+
+    def connect(self, timeout: Seconds) -> None:
+        starts = {one: one.start_connecting(timeout) for one in self.members.values()}
+        self._gather(starts, waits_in_full=True)
+
+    def list_tools(self, refresh: bool, timeout: Seconds) -> list[Tool]:
+        members = self.members.values()
+        if waits_in_full := refresh or timeout is not DEFAULT:
+            listings = {one: one.start_listing(refresh, timeout) for one in members}
+        else:
+            listings = self._start_listings(members, refresh)
+        listed = self._gather(listings, waits_in_full=waits_in_full)
+        return [tool for tools in listed.values() for tool in tools.values()]
+
+    def known_tools(self, members: Iterable[Member], refresh: bool) -> Tools:
+        """The tools of `members`. Unless `refresh`, only those with no current list are asked."""
+        known = {one: None if refresh else one.shared_tools() for one in members}
+        unknown = [one for one, tools in known.items() if tools is None]
+        known |= self._gather(self._start_listings(unknown, refresh), waits_in_full=False)
+        return {name: tool for tools in known.values() for name, tool in (tools or {}).items()}
+
+    def tools_like(self, name: str, refresh: bool) -> Tools:
+        """The tools of the members whose prefix `name` has, as it is spelled in Python."""
+        spelled = identifier(name)
+        likely = [
+            member
+            for member in self.members.values()
+            if member.id == LOCAL or spelled.startswith(identifier(member.prefix))
+        ]
+        if len(likely) != 1:
+            return self.known_tools(likely, refresh)
+        [member] = likely
+        try:
+            tools = None if refresh else member.current_tools()
+            return tools or member.start_listing(refresh, DEFAULT).result()
+        except MCPError:
+            # Let the call report the failure. It needs the prefix in its original spelling.
+            guess = member.prefix + name[len(identifier(member.prefix)) :]
+            return {name: Tool(name=name if name.startswith(member.prefix) else guess)}
+
+    def _start_listings(
+        self, members: Iterable[Member], refresh: bool
+    ) -> dict[Member, Future[Tools]]:
+        """Members that failed last time are skipped, or get a short time-out."""
+        listings = {}
+        for member in members:
+            failure = self._failures.get(member.catalog)
+            if failure is None:
+                listings[member] = member.start_listing(refresh, DEFAULT)
+            elif not _should_skip(member, failure):
+                listings[member] = member.start_listing(refresh, _SHORT_TIMEOUT)
+        return listings
+
+    def _gather(
+        self, futures: Mapping[Member, Future[T]], *, waits_in_full: bool
+    ) -> dict[Member, T]:
+        """The results of those that succeed. Each Future ends by its own deadline."""
+        results = {}
+        try:
+            for member, future in futures.items():
+                try:
+                    results[member] = future.result()
+                    self._failures.pop(member.catalog, None)
+                except MCPError as error:
+                    self._note_failure(member, error, waits_in_full)
+        finally:
+            for future in futures.values():
+                future.cancel()
+        return results
+
+    def _note_failure(self, member: Member, error: MCPError, waited_in_full: bool) -> None:
+        earlier = self._failures.get(member.catalog)
+        if earlier and not waited_in_full and isinstance(error, Timeout):
+            error = earlier.error  # which says more than the end of the short time-out
+        # A copy has no traceback, whose frames would keep the catalog alive.
+        self._failures[member.catalog] = _Failure(copy_of(error), time.monotonic())
+        if not earlier:
+            warnings.warn(f'Going on without "{member.id}": {error}', MCPWarning, stacklevel=5)
+
+
+def _should_skip(member: Member, failure: _Failure) -> bool:
+    if time.monotonic() - failure.when > _SKIP_SECONDS or member.current_tools() is not None:
+        return False
+    # If middleware sets the credentials, the server may have refused only another user.
+    is_down = isinstance(failure.error, Timeout | ConnectionLost)
+    return is_down or not member.catalog.may_serve_others
