@@ -4,8 +4,9 @@ import inspect
 
 import pytest
 
-from mcpkit import Client
+from mcpkit import Client, Server
 from mcpkit.client import keywords
+from mcpkit.server.server import PromptKeywords, ToolKeywords
 from mcpkit.transports.keywords import TransportKeywords
 
 
@@ -16,6 +17,8 @@ from mcpkit.transports.keywords import TransportKeywords
         (keywords.CallKeywords, Client.call),
         (keywords.SubmitKeywords, Client.submit),
         (keywords.StartTaskKeywords, Client.start_task),
+        (ToolKeywords, Server.add_tool),
+        (PromptKeywords, Server._add_prompt),
     ],
 )
 def test_every_option_is_typed(typed, function):

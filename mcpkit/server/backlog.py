@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-_PATIENCE_SECONDS = 1.0
+_STALL_SECONDS = 1.0
 _BYTES_PER_ITEM = 500  # roughly what Python needs for one, so the limit bounds their number too
 
 
@@ -20,7 +20,7 @@ class ByteLimit:
         """Count an item in, unless the queue stays full for a second. One item always fits."""
         with self._changed:
             if self._room <= 0 and not self._is_stalled:
-                self._changed.wait_for(lambda: self._room > 0, _PATIENCE_SECONDS)
+                self._changed.wait_for(lambda: self._room > 0, _STALL_SECONDS)
             self._is_stalled = self._room <= 0
             if not self._is_stalled:
                 self._room -= size + _BYTES_PER_ITEM

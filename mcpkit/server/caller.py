@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from mcpkit import protocol
 from mcpkit.concurrency.futures import Future
 from mcpkit.errors import INVALID_PARAMS, UNSUPPORTED_VERSION, RemoteError
-from mcpkit.server.state import Signer
 from mcpkit.types import Json, as_object
 
 T = TypeVar("T")
@@ -34,11 +33,11 @@ class CallerInfo:
     can_subscribe: bool = False
     #: Whether it may read an exception's text, which can hold a query or a password.
     sees_exceptions: bool = True
-    #: Protects the state that a stateless client carries between rounds.
-    signer: Signer | None = None
+    #: Signs the answers that a stateless client carries between rounds of input.
+    signing_key: bytes | None = None
     environ: dict[str, Any] | None = None
     user: Any = None
-    #: Set when the request is refused for a passing fault, before any tool has run.
+    #: Set when the request is refused for a temporary fault, before any tool has run.
     may_retry: bool = False
     network_transport: str | None = None
     # From the session if there is one, else from the request itself.
@@ -47,7 +46,7 @@ class CallerInfo:
     log_level: str | None = "info"
     progress_token: str | int | None = None
 
-    def describe(self, meta: Json, request_id: Any) -> Json:
+    def span_attributes(self, meta: Json, request_id: Any) -> Json:
         """The request's attributes for OpenTelemetry."""
         environ = self.environ or {}
         version = meta.get(protocol.META_VERSION, environ.get("HTTP_MCP_PROTOCOL_VERSION"))
@@ -76,7 +75,7 @@ class CallerInfo:
             raise invalid_params(f"_meta lacks {protocol.META_CAPABILITIES}")
         self.capabilities = meta[protocol.META_CAPABILITIES]
         level = meta.get(protocol.META_LOG_LEVEL)
-        self.log_level = None if level is None else log_level(level)
+        self.log_level = None if level is None else checked_log_level(level)
 
 
 def bearer_token(environ: dict[str, Any]) -> str | None:
@@ -84,8 +83,8 @@ def bearer_token(environ: dict[str, Any]) -> str | None:
     return token.strip() or None if scheme.lower() == "bearer" else None
 
 
-def member(params: Json, name: str, kind: type[T], default: T | None = None) -> T:
-    """One of the params, which is required unless it has a default."""
+def param(params: Json, name: str, kind: type[T], default: T | None = None) -> T:
+    """One of the params. Raises RemoteError if it has another type, or is missing and needed."""
     if (value := params.get(name)) is None:
         value = default
     if not isinstance(value, kind):
@@ -93,7 +92,7 @@ def member(params: Json, name: str, kind: type[T], default: T | None = None) -> 
     return value
 
 
-def log_level(level: Any) -> str:
+def checked_log_level(level: Any) -> str:
     if isinstance(level, str) and level in protocol.LOG_LEVELS:
         return level
     raise invalid_params(f"A log level is one of {', '.join(protocol.LOG_LEVELS)}")

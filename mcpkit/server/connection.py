@@ -5,45 +5,60 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from mcpkit.concurrency.futures import Future, first_of
 from mcpkit.concurrency.workers import MAX_BACKLOG, Scheduler, Workers
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConnectionLost, MCPError, RemoteError, ToolError
+from mcpkit.errors import METHOD_NOT_FOUND, ConnectionLost, MCPError, RemoteError, ToolError
 from mcpkit.jsonrpc.endpoint import Endpoint, reply_to
-from mcpkit.protocol import LOG_LEVELS
+from mcpkit.protocol import LOG_LEVELS, META_SUBSCRIPTION
 from mcpkit.server import messages
 from mcpkit.server.backlog import ByteLimit
-from mcpkit.server.caller import CallerInfo
+from mcpkit.server.caller import CallerInfo, param
 from mcpkit.server.methods import SLOW, Methods
-from mcpkit.server.state import Signer
-from mcpkit.server.subscriptions import SUBSCRIBING, ChangeNotifier
+from mcpkit.server.registry import Registry
+from mcpkit.server.tasks import require_tasks
 from mcpkit.transports.base import RequestId, Transport
 from mcpkit.types import Json, as_object
 
-#: What makes the reply to one message (None for no reply), and whether it runs users' code.
+#: A function that gives the reply to one message, or None; and whether it runs users' code.
 ReplyJob = tuple[Callable[[], Json | None], bool]
+
 _MAX_WAITING_BYTES = 64 * 1024 * 1024
+_SUBSCRIBING = ("subscriptions/listen", "resources/subscribe", "resources/unsubscribe")
+# The members of a subscription's filter.
+_LISTS = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
+_URIS = "resourceSubscriptions"
+# Takes the place of a stream's id, for what a client with a session subscribes to.
+_SESSION = None
 
 
 class ServerConnection(Endpoint):
-    """The reading thread only dispatches messages, so it sees a cancellation at once.
+    """The server's side of one connection.
 
-    Users' functions run on a bounded pool. All else is answered, in order, by one more thread.
+    The reading thread only dispatches messages, so it sees a cancellation at once. Users'
+    functions run on a bounded pool. One more thread answers the other requests, in order.
     """
 
-    def __init__(self, transport: Transport, methods: Methods, workers: int) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        methods: Methods,
+        workers: int,
+        network_transport: str | None = None,
+    ) -> None:
         super().__init__(transport, Scheduler(f"serving {transport.name}"))
         self.send_cancellation = self._send_cancellation
         self._methods = methods
-        self.network_transport: str | None = None  # for OpenTelemetry
+        self._network_transport = network_transport  # for OpenTelemetry
         self._calls = Workers(f"calls {transport.name}", workers)
         self._quick_requests = self.scheduler.notifications
         self._waiting = ByteLimit(_MAX_WAITING_BYTES)  # of messages that no thread has begun
         self._subscriptions = ChangeNotifier(methods.registry, self._notify_quietly)
-        self._signer = Signer(os.urandom(32))
+        self._signing_key = os.urandom(32)
         # Needs no lock: the reading thread adds a request, and its job takes it out.
         self._unanswered: dict[RequestId, CallerInfo] = {}
         # What a client that has a session has told us. Only the reading thread uses these.
@@ -58,8 +73,8 @@ class ServerConnection(Endpoint):
             return self.refuse(error, data[:256], data[-256:])
         batch = message if isinstance(message, list) else [message]
         # Replies and notifications are always taken, since a running function may wait for them.
-        is_answered = any(map(messages.needs_reply, batch))
-        has_room = is_answered and self._waiting.admit(len(data))
+        needs_reply = any(map(messages.needs_reply, batch))
+        has_room = needs_reply and self._waiting.admit(len(data))
         if jobs := [job for one in batch if (job := self._dispatch(one, has_room))]:
             self._queue(jobs, batch is message, len(data) if has_room else None)
 
@@ -113,8 +128,8 @@ class ServerConnection(Endpoint):
         caller = self._unanswered[message["id"]] = CallerInfo(
             notify=self._notify_quietly,
             can_subscribe=True,
-            network_transport=self.network_transport,
-            signer=self._signer,
+            network_transport=self._network_transport,
+            signing_key=self._signing_key,
             capabilities=self._capabilities,
             log_level=self._log_level,
         )
@@ -130,7 +145,7 @@ class ServerConnection(Endpoint):
 
     def _respond(self, request: Json, caller: CallerInfo) -> Json | None:
         def handle(request: Json) -> Json | None:
-            if request["method"] in SUBSCRIBING:
+            if request["method"] in _SUBSCRIBING:
                 return self._subscriptions.answer(request, caller)
             return self._methods.answer(
                 request["method"], request.get("params"), caller, request["id"]
@@ -162,10 +177,10 @@ class ServerConnection(Endpoint):
         with contextlib.suppress(ConnectionLost):
             self.notify(method, params)
 
-    def _ask(self, gone: Future[None], method: str, params: Json) -> Any:
+    def _ask(self, cancellation: Future[None], method: str, params: Json) -> Any:
         forever = Deadline(None)  # a person is answering, and the client decides when to give up
         answer = self.scheduler.start(self.exchange(method, params, forever))
-        first_of(answer, gone).result()
+        first_of(answer, cancellation).result()
         if answer.cancel():
             raise ToolError("The request was cancelled.")
         try:
@@ -173,3 +188,65 @@ class ServerConnection(Endpoint):
         except MCPError as error:
             reason = error.message if isinstance(error, RemoteError) else error
             raise ToolError(f"The client did not answer {method}: {reason}") from None
+
+
+class ChangeNotifier:
+    """Tells one client of the changes that it subscribes to.
+
+    The thread that makes a change sends the notification, so that arrives before its reply.
+    """
+
+    def __init__(self, registry: Registry, notify: Callable[[str, Json], None]) -> None:
+        self._registry = registry
+        self._notify = notify
+        self._filters: dict[RequestId | None, Json] = {}  # by stream id, or _SESSION
+        self._in_order = threading.Lock()  # keeps announcements behind an acknowledgement
+        registry.watchers.add(self._changed)
+
+    def begin_session(self) -> None:
+        self._filters[_SESSION] = dict.fromkeys(_LISTS, True)
+
+    def answer(self, request: Json, caller: CallerInfo) -> Json | None:
+        """The result of a method in _SUBSCRIBING; None for a stream, which stays open."""
+        method, params = request["method"], as_object(request.get("params"))
+        caller.read_meta(method, params)
+        if method == "subscriptions/listen":
+            wanted = param(params, "notifications", dict)
+            if "taskIds" in wanted:
+                require_tasks(caller)  # The acknowledgement omits them, so the client polls.
+            self._listen(request["id"], wanted)
+            if caller.cancellation.done():  # `end` came before the stream's filter was stored
+                self.end(request["id"])
+            return None
+        if caller.stateless:
+            raise RemoteError(f"Method not found: {method}", code=METHOD_NOT_FOUND)
+        uris = self._filters.setdefault(_SESSION, {}).setdefault(_URIS, set())
+        (uris.add if method == "resources/subscribe" else uris.discard)(param(params, "uri", str))
+        return {}
+
+    def end(self, stream: RequestId) -> None:
+        self._filters.pop(stream, None)
+
+    def close(self) -> None:
+        self._registry.watchers.discard(self._changed)
+
+    def _listen(self, stream: RequestId, wanted: Json) -> None:
+        agreed: Json = {name: True for name in _LISTS if wanted.get(name) is True}
+        if isinstance(wanted.get(_URIS), list):
+            agreed[_URIS] = [uri for uri in wanted[_URIS] if isinstance(uri, str)]
+        with self._in_order:
+            self._send(stream, "subscriptions/acknowledged", {"notifications": agreed})
+            self._filters[stream] = agreed
+
+    def _changed(self, feature: str, uri: str | None) -> None:
+        with self._in_order:
+            filters = list(self._filters.items())
+        for stream, wanted in filters:
+            if uri is None and f"{feature}ListChanged" in wanted:
+                self._send(stream, f"{feature}/list_changed", {})
+            elif uri in wanted.get(_URIS, ()):
+                self._send(stream, "resources/updated", {"uri": uri})
+
+    def _send(self, stream: RequestId | None, name: str, params: Json) -> None:
+        meta = {} if stream is _SESSION else {"_meta": {META_SUBSCRIPTION: stream}}
+        self._notify(f"notifications/{name}", {**params, **meta})

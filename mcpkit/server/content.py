@@ -43,13 +43,13 @@ class Image(Content):
 
 def tool_result(value: Any) -> Json:
     if isinstance(value, ToolResult):
-        return _passed_on(value, content=[])
+        return _forwarded(value, content=[])
     if value is None:
         return {"content": []}
     if isinstance(value, (list, tuple)) and any(isinstance(item, Content) for item in value):
-        return {"content": [_piece(item) for item in value]}
+        return {"content": [_block(item) for item in value]}
     if isinstance(value, (Content, bytes, bytearray)):
-        return {"content": [_piece(value)]}
+        return {"content": [_block(value)]}
     data = to_json(value, "the result")
     result: Json = {"content": [{"type": "text", "text": _as_text(data)}]}
     if isinstance(data, dict):
@@ -63,49 +63,50 @@ def tool_failure(message: str) -> Json:
 
 def resource_result(value: Any, uri: str, mime_type: str | None) -> Json:
     if isinstance(value, ResourceResult):
-        return _passed_on(value, contents=[])
+        return _forwarded(value, contents=[])
     if isinstance(value, Image):
-        body, usual = {"blob": value["data"]}, value.mime_type
+        body, default_type = {"blob": value["data"]}, value.mime_type
     elif isinstance(value, (bytes, bytearray)):
-        body, usual = {"blob": _base64(value)}, _BINARY
+        body, default_type = {"blob": _base64(value)}, _BINARY
     else:
         data = to_json(value, "the resource")
-        usual = "text/plain" if isinstance(data, str) else "application/json"
+        default_type = "text/plain" if isinstance(data, str) else "application/json"
         body = {"text": _as_text(data)}
-    return {"contents": [{"uri": uri, "mimeType": mime_type or usual, **body}]}
+    return {"contents": [{"uri": uri, "mimeType": mime_type or default_type, **body}]}
 
 
 def prompt_result(value: Any) -> Json:
     if isinstance(value, PromptResult):
-        return _passed_on(value, messages=[])
+        return _forwarded(value, messages=[])
     return {"messages": as_messages(value)}
 
 
 def as_messages(value: Any) -> list[Json]:
     """One message or several. Each is a dict with a role, or else is what the user says."""
     return [
-        {"role": item["role"], "content": _piece(item["content"])}
+        {"role": item["role"], "content": _block(item["content"])}
         if isinstance(item, dict) and "role" in item
-        else {"role": "user", "content": _piece(item)}
+        else {"role": "user", "content": _block(item)}
         for item in (value if isinstance(value, (list, tuple)) else [value])
     ]
 
 
-def _piece(value: Any) -> Json:
+def _block(value: Any) -> Json:
+    """One content block."""
     if isinstance(value, (bytes, bytearray)):
         resource = {"uri": "result:bytes", "mimeType": _BINARY, "blob": _base64(value)}
         return {"type": "resource", "resource": resource}
     data = to_json(value, "the result")
-    if isinstance(data, dict) and (isinstance(value, Content) or _is_piece(data)):
+    if isinstance(data, dict) and (isinstance(value, Content) or _is_block(data)):
         return data
     return {"type": "text", "text": _as_text(data)}
 
 
-def _is_piece(data: Json) -> bool:
+def _is_block(data: Json) -> bool:
     return data.get("type") in ("text", "image", "audio", "resource", "resource_link")
 
 
-def _passed_on(result: Json, **required: Any) -> Json:
+def _forwarded(result: Json, **required: Any) -> Json:
     """A ready-made result, perhaps from another server, without that server's caching fields."""
     own = {k: v for k, v in result.items() if k not in ("resultType", "ttlMs", "cacheScope")}
     return {**required, **to_json(own, "the result")}

@@ -57,7 +57,7 @@ class Context:
         return self._caller.cancellation.done()
 
     def wait(self, seconds: float | None) -> bool:
-        """Sleep, but no longer than the caller stays. Returns `cancelled`."""
+        """Sleep for `seconds`, or until the request is cancelled. Returns `cancelled`."""
         return bool(concurrent.futures.wait([self._caller.cancellation], seconds).done)
 
     def progress(
@@ -177,7 +177,7 @@ class Context:
     def _ask_one(self, method: str, params: Json, key: str | None) -> Json:
         question = {"method": method, "params": params}
         if key is None:
-            # Named for its content, so that "Delete 3 files?" never answers for "Delete 300?".
+            # A hash of the question, so that a yes to "Delete 3?" is not taken for "Delete 300?".
             digest = hashlib.sha256(encode(to_json(question, "the question"))).hexdigest()[:16]
             self._times_asked[digest] += 1
             key = f"{digest}-{self._times_asked[digest]}"
@@ -189,7 +189,7 @@ class Context:
 
 
 def _as_form(schema: Json) -> Json:
-    """Forms know no null and no nesting: an optional field is one that may be left out."""
+    """A record's schema as a form, which allows no null and no nesting. Raises TypeError."""
     fields = {}
     for name, field in schema["properties"].items():
         kinds = [one for one in field.get("anyOf", [{}]) if one.get("type") != "null"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable
@@ -26,7 +27,6 @@ from mcpkit.schema.shapes import (
 )
 from mcpkit.server.caller import CallerInfo
 from mcpkit.server.context import Context
-from mcpkit.server.docstrings import read_docstring
 from mcpkit.server.messages import parse_json
 from mcpkit.text import excerpt
 from mcpkit.types import Json, as_object
@@ -38,9 +38,19 @@ if sys.version_info >= (3, 14):  # where a bare annotation may name what only ty
 
     _LAZY_ANNOTATIONS["annotation_format"] = annotationlib.Format.FORWARDREF
 
+# The list of parameters in each style of docstring, and one entry of it.
+_GOOGLE = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n|\n)+)", re.MULTILINE)
+_GOOGLE_ENTRY = re.compile(r"^([ \t]+)(\w+)(?: ?\(.*?\))?:(.*\n(?:\1[ \t]+.*\n)*)", re.MULTILINE)
+_NUMPY = re.compile(r"^Parameters\n-{3,}\n((?:(?!.+\n-{3,}\n).*\n)+)", re.MULTILINE)
+_NUMPY_ENTRY = re.compile(r"^(\w+)(?: ?:.*)?\n((?:[ \t]+.*\n)+)", re.MULTILINE)
+_SPHINX_ENTRY = re.compile(r"^:(param|type) (?:[^:\n]* )?(\w+):(.*\n(?:[ \t]+.*\n)*)", re.MULTILINE)
+
 
 class Function:
-    """Its schema comes from its signature and docstring, unless `schema` is given outright."""
+    """A tool, prompt or resource's function. Raises ConfigError if it cannot be served.
+
+    Its input schema is `schema`, or else is derived from its signature and docstring.
+    """
 
     def __init__(self, function: Callable[..., Any], schema: Json | None = None) -> None:
         self._function = function
@@ -55,7 +65,7 @@ class Function:
         self._preset = _preset_keywords(function)
         self._namespace = {"Context": Context, **names_in(source)}
         self._signature = inspect.signature(function, **_LAZY_ANNOTATIONS)
-        self.description, self._notes = read_docstring(inspect.getdoc(source) or "")
+        self.description, self._parameter_docs = read_docstring(inspect.getdoc(source) or "")
         self.context_name: str | None = None
         self._is_derived = schema is None
         self.schema, self._load = self._parameters()
@@ -78,7 +88,7 @@ class Function:
         return schema and with_working_parts(schema, f'the output schema of "{self.name}"')
 
     def bind(self, arguments: Json, caller: CallerInfo, answers: Json) -> Callable[[], Any]:
-        """The call, ready to make. Raises InvalidArguments, naming the field."""
+        """The function with its arguments checked and converted. Raises InvalidArguments."""
         arguments = self._with_text_parsed(arguments)
         if problem := self._validator.problem(arguments):
             raise InvalidArguments(problem)
@@ -148,8 +158,8 @@ class Function:
                 f'Cannot describe the parameter "{name}" of "{self.name}": {error}. Annotate it '
                 "with a JSON type, or a dataclass, TypedDict or Enum that its module defines."
             ) from None
-        if name in self._notes:
-            schema = {"description": self._notes[name], **schema}
+        if name in self._parameter_docs:
+            schema = {"description": self._parameter_docs[name], **schema}
         default = NO_DEFAULT if required else parameter.default
         return [Field(name, Shape(schema, load), required, default)]
 
@@ -163,10 +173,22 @@ def _preset_keywords(function: Any) -> set[str]:
 
 
 def _source_of(function: Any) -> Any:
-    """The function or class whose name, docstring and module stand for `function`."""
+    """The function or class from which `function` takes its name, docstring and module."""
     if not callable(function):
         raise ConfigError(f"Expected a function, not {excerpt(repr(function))}.")
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):
         return _source_of(function.func)
     return function if hasattr(function, "__qualname__") else type(function)
+
+
+def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """The text without its list of parameters, and that list, in Google, NumPy or Sphinx style."""
+    text = docstring + "\n"
+    notes = {name: note for tag, name, note in _SPHINX_ENTRY.findall(text) if tag == "param"}
+    text = _SPHINX_ENTRY.sub("", text)
+    for section, entry in ((_GOOGLE, _GOOGLE_ENTRY), (_NUMPY, _NUMPY_ENTRY)):
+        for body in section.findall(text):
+            notes |= {name: note for *_, name, note in entry.findall(body)}
+        text = section.sub("", text)
+    return text.strip(), {name: " ".join(note.split()) for name, note in notes.items()}

@@ -10,6 +10,7 @@ from mcpkit.deadline import Deadline
 from mcpkit.errors import ConnectionLost
 from mcpkit.protocol.codec import encode
 from mcpkit.server.connection import ServerConnection
+from mcpkit.server.methods import Methods
 from mcpkit.transports.base import Receiver, Transport
 from mcpkit.types import Json
 
@@ -17,9 +18,9 @@ from mcpkit.types import Json
 class LocalTransport(Transport):
     """The client's end. Messages cross as JSON, so neither side can change the other's data."""
 
-    def __init__(self, name: str, connect: Callable[[Transport], ServerConnection]) -> None:
+    def __init__(self, name: str, methods: Methods, workers: int) -> None:
         self.name = name
-        self._server = connect(_LocalServerEnd(name, self._deliver))
+        self._server = ServerConnection(_LocalServerEnd(name, self._deliver), methods, workers)
         self._reader = Workers(f"reader {name}", 1)
         self._client: Receiver | None = None
         self._closed = False

@@ -38,7 +38,7 @@ def parse(data: bytes | bytearray) -> Any:
 
 
 def parse_json(data: bytes | bytearray) -> Any:
-    """Raises RemoteError. Nothing is repaired, since a tool would act on a wrong guess."""
+    """Strict JSON, or RemoteError. Nothing is repaired, since a tool would act on a wrong guess."""
     try:
         message = _decode(data.decode().removeprefix("\ufeff"))
         too_deep = data.count(b"[") + data.count(b"{") > MAX_NESTING and _is_too_deep(message)
@@ -64,7 +64,7 @@ def _is_too_deep(message: Any) -> bool:
 
 
 def id_at_edge(start: bytes | bytearray, end: bytes | bytearray) -> Any:
-    """The id of a request that cannot be parsed, if it shows, so that its sender need not wait."""
+    """The id of a request that cannot be parsed, if its first or last bytes hold one."""
     found = _ID_FIRST.match(start) or _ID_LAST.search(end)
     return json.loads(found[1]) if found and b'"method"' in start + end else None
 
@@ -74,7 +74,7 @@ def malformed_reply(message: Any) -> Json | None:
     if not isinstance(message, dict):
         problem = "it is not an object"
     elif "method" not in message and ("result" in message or "error" in message):
-        return None  # answering a reply, even a bad one, could go on for ever
+        return None  # if both sides answered bad replies, they would never stop
     elif message.get("jsonrpc") != "2.0":
         problem = 'jsonrpc is not "2.0"'
     elif not isinstance(message.get("method"), str):

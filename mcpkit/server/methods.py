@@ -10,9 +10,9 @@ from typing import Any
 from mcpkit import protocol, telemetry
 from mcpkit.errors import METHOD_NOT_FOUND, RemoteError
 from mcpkit.server import content
-from mcpkit.server.caller import VERSIONS, CallerInfo, invalid_params, log_level, member
+from mcpkit.server.caller import VERSIONS, CallerInfo, checked_log_level, invalid_params, param
+from mcpkit.server.invocation import Invocation
 from mcpkit.server.registry import Registration, Registry
-from mcpkit.server.running import Invocation
 from mcpkit.server.tasks import TaskMethods
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, as_object
@@ -34,13 +34,13 @@ _MAX_COMPLETIONS = 100
 
 
 class Methods:
-    """Answers requests from a registry. Only tasks outlast a request."""
+    """Answers requests from a registry. Apart from tasks, it keeps no state between them."""
 
     def __init__(
         self, registry: Registry, info: Json, instructions: Json, page_size: int, tasks: TaskMethods
     ) -> None:
         self.registry = registry
-        self._tasks = tasks
+        self.tasks = tasks
         self._info = info
         self._instructions = instructions
         self._page_size = page_size
@@ -52,12 +52,12 @@ class Methods:
             "completion/complete": self._complete,
         }
         session_only: dict[str, Handler] = {"ping": lambda *_: {}, "logging/setLevel": _check_level}
-        of_tasks = {
+        task_methods = {
             "tasks/get": tasks.get,
             "tasks/update": tasks.update,
             "tasks/cancel": tasks.cancel,
         }
-        self._stateless = {**common, **of_tasks, "server/discover": self._discover}
+        self._stateless = {**common, **task_methods, "server/discover": self._discover}
         self._in_session = {**common, **session_only, "initialize": self._initialize}
 
     def answer(self, method: str, params: Any, caller: CallerInfo, request_id: Any = None) -> Json:
@@ -69,7 +69,7 @@ class Methods:
         shown = as_object(params)
         if not any(str(shown.get("name")) in table for table in self.registry.tables.values()):
             shown = {**shown, "name": None}
-        attributes = caller.describe(as_object(shown.get("_meta")), request_id)
+        attributes = caller.span_attributes(as_object(shown.get("_meta")), request_id)
         with telemetry.request_span("server", label, shown, attributes):
             telemetry.note_result(attributes, result := self._answer(method, params, caller))
         return result
@@ -95,7 +95,7 @@ class Methods:
         return {"supportedVersions": VERSIONS, **features}
 
     def _initialize(self, params: Json, caller: CallerInfo) -> Json:
-        wanted = member(params, "protocolVersion", str)
+        wanted = param(params, "protocolVersion", str)
         agreed = wanted if wanted in protocol.SESSION_VERSIONS else protocol.SESSION_VERSIONS[0]
         return {"protocolVersion": agreed, "serverInfo": self._info, **self._features(caller)}
 
@@ -108,7 +108,7 @@ class Methods:
     def _list(self, kind: str, params: Json, caller: CallerInfo) -> Json:
         # A cursor names the first entry of its page, so changes elsewhere cannot shift it.
         table = self.registry.tables[kind].copy()
-        keys, cursor = list(table), member(params, "cursor", str, "")
+        keys, cursor = list(table), param(params, "cursor", str, "")
         if cursor and cursor not in table:
             raise invalid_params("Invalid cursor")
         start = keys.index(cursor) if cursor else 0
@@ -119,17 +119,20 @@ class Methods:
         return page
 
     def _call_tool(self, params: Json, caller: CallerInfo) -> Json:
-        return self._tasks.call(self._named("tools", member(params, "name", str)), params, caller)
+        tool = self._named("tools", param(params, "name", str))
+        invocation = Invocation(tool, "tools/call", params, caller)
+        arguments = param(params, "arguments", dict, {})
+        return self.tasks.call(invocation, arguments) if tool.task else invocation.tool(arguments)
 
     def _get_prompt(self, params: Json, caller: CallerInfo) -> Json:
-        prompt = self._named("prompts", member(params, "name", str))
-        arguments = member(params, "arguments", dict, {})
-        return Invocation(prompt, "prompts/get", params, caller).text(
+        prompt = self._named("prompts", param(params, "name", str))
+        arguments = param(params, "arguments", dict, {})
+        return Invocation(prompt, "prompts/get", params, caller).prompt_or_resource(
             arguments, content.prompt_result
         )
 
     def _read_resource(self, params: Json, caller: CallerInfo) -> Json:
-        uri = member(params, "uri", str)
+        uri = param(params, "uri", str)
         resource, values = self.registry.resource(uri)
         not_found = invalid_params(f"Resource not found: {excerpt(uri)}", {"uri": uri})
         if not caller.stateless:
@@ -142,17 +145,19 @@ class Methods:
                 raise not_found
             return content.resource_result(value, uri, resource.listing.get("mimeType"))
 
-        return Invocation(resource, "resources/read", params, caller).text(values, to_result)
+        return Invocation(resource, "resources/read", params, caller).prompt_or_resource(
+            values, to_result
+        )
 
     def _complete(self, params: Json, caller: CallerInfo) -> Json:
-        ref, argument = member(params, "ref", dict), member(params, "argument", dict)
+        ref, argument = param(params, "ref", dict), param(params, "argument", dict)
         if ref.get("type") == "ref/prompt":
-            entry = self._named("prompts", member(ref, "name", str))
+            entry = self._named("prompts", param(ref, "name", str))
         else:
-            uri = member(ref, "uri", str)
+            uri = param(ref, "uri", str)
             fixed = self.registry.tables["resources"].get(uri)
             entry = fixed or self._named("resourceTemplates", uri)
-        name, typed = member(argument, "name", str), member(argument, "value", str)
+        name, typed = param(argument, "name", str), param(argument, "value", str)
         schema = entry.function.schema["properties"].get(name, {})
         choices = [value for one in schema.get("anyOf", [schema]) for value in one.get("enum", ())]
         source = entry.completers.get(name, choices)
@@ -180,5 +185,5 @@ def _starting_with(typed: str, choices: Iterable[Any]) -> Iterable[Any]:
 
 
 def _check_level(params: Json, caller: CallerInfo) -> Json:
-    log_level(params.get("level"))  # a ServerConnection has stored it already; WSGI cannot
+    checked_log_level(params.get("level"))  # a ServerConnection has stored it already; WSGI cannot
     return {}

@@ -1,16 +1,28 @@
-"""Asking the client for input: the function stops, and is entered again with the answers."""
+"""Asking the client for input: the function stops, and is run again with the answers.
+
+A client with a session is sent each question as a request. A stateless client gets the questions
+as a result, and repeats its request with the answers. It carries its earlier answers in
+``requestState``, which is signed but not encrypted.
+"""
 
 from __future__ import annotations
 
+import base64
+import hmac
+import json
+import time
 from collections.abc import Callable
 from typing import Any
 
-from mcpkit.errors import MISSING_CAPABILITY, RemoteError, ToolError
+from mcpkit.errors import MISSING_CAPABILITY, ConfigError, RemoteError, ToolError
+from mcpkit.protocol.codec import encode
 from mcpkit.schema import Schema
 from mcpkit.server.caller import CallerInfo, invalid_params
 from mcpkit.types import Json, as_object
 
 _MAX_ROUNDS = 100
+_STATE_VERSION = "1"
+_STATE_SECONDS = 3600
 _CAPABILITY_FOR = {
     "elicitation/create": "elicitation",
     "sampling/createMessage": "sampling",
@@ -32,34 +44,25 @@ def with_input(
     """The result of `attempt(answers)`, or the `input_required` that will bring more answers."""
     if not caller.stateless:
         return _ask_in_session(attempt, caller)
-    answers = params.get("inputResponses", {})
+    answers, key = params.get("inputResponses", {}), caller.signing_key
     if not isinstance(answers, dict):
         raise invalid_params("inputResponses is not an object")
     if (state := params.get("requestState")) is not None:
-        if not (isinstance(state, str) and caller.signer):
+        if not (isinstance(state, str) and key):
             raise invalid_params("requestState is not one that this server made")
-        answers = {**answers, **caller.signer.verify(state, _subject(method, params, caller))}
+        answers = {**answers, **_verify(state, key, _subject(method, params, caller))}
     try:
         return attempt(answers)
     except InputNeeded as needed:
         result: Json = {"resultType": "input_required", "inputRequests": needed.questions}
         answers = needed.answers
-    if caller.signer:
-        result["requestState"] = caller.signer.sign(answers, _subject(method, params, caller))
+    if key:
+        result["requestState"] = _sign(answers, key, _subject(method, params, caller))
     elif answers:
         raise RemoteError(
             "The server cannot ask twice in one request unless wsgi() is given secret_key="
         )
     return result
-
-
-def _subject(method: str, params: Json, caller: CallerInfo) -> Any:
-    """The request and user that a state is signed for, so that no other can reuse it."""
-    # A name or number still matches after the token is refreshed. Any other kind of user
-    # object may differ from one request to the next, so the token stands in for it.
-    token = (caller.environ or {}).get("HTTP_AUTHORIZATION")
-    user = caller.user if type(caller.user) in (str, int, type(None)) else token
-    return [method, params.get("name"), params.get("uri"), params.get("arguments") or {}, user]
 
 
 def _ask_in_session(attempt: Callable[[Json], Json], caller: CallerInfo) -> Json:
@@ -74,20 +77,6 @@ def _ask_in_session(attempt: Callable[[Json], Json], caller: CallerInfo) -> Json
     raise RemoteError(f"The server asked for input {_MAX_ROUNDS} times over")
 
 
-def _missing_capability(question: Json, caller: CallerInfo) -> Json | None:
-    """What the client would have to declare to be asked this; None if it has."""
-    name, params = _CAPABILITY_FOR[question["method"]], question["params"]
-    declared = caller.capabilities.get(name)
-    part = None
-    if name == "elicitation":
-        part, declared = params.get("mode", "form"), {"form": {}} if declared == {} else declared
-    elif "tools" in params:
-        part = "tools"
-    if isinstance(declared, dict) and (part is None or part in declared):
-        return None
-    return {name: {part: {}} if part and (declared or part != "form") else {}}
-
-
 def check_question(question: Json, caller: CallerInfo) -> None:
     """Raise if the client cannot be asked this."""
     method = question["method"]
@@ -100,6 +89,20 @@ def check_question(question: Json, caller: CallerInfo) -> None:
         if not caller.stateless:
             raise ToolError(message)
         raise RemoteError(message, code=MISSING_CAPABILITY, data={"requiredCapabilities": missing})
+
+
+def _missing_capability(question: Json, caller: CallerInfo) -> Json | None:
+    """What the client would have to declare to be asked this; None if it has."""
+    name, params = _CAPABILITY_FOR[question["method"]], question["params"]
+    declared = caller.capabilities.get(name)
+    part = None
+    if name == "elicitation":
+        part, declared = params.get("mode", "form"), {"form": {}} if declared == {} else declared
+    elif "tools" in params:
+        part = "tools"
+    if isinstance(declared, dict) and (part is None or part in declared):
+        return None
+    return {name: {part: {}} if part and (declared or part != "form") else {}}
 
 
 def check_answer(question: Json, answer: Any) -> None:
@@ -118,3 +121,44 @@ def check_answer(question: Json, answer: Any) -> None:
         problem = Schema(schema, trusted=True).problem(fields.get("content") or {})
     if problem:
         raise invalid_params(f"Invalid answer to {method}: {problem}")
+
+
+def signing_key(secret: str | bytes) -> bytes:
+    """The key that signs states, from a user's `secret_key=`. Raises ConfigError."""
+    if not (secret and isinstance(secret, (str, bytes))):
+        raise ConfigError("secret_key= takes text or bytes. Make it with secrets.token_hex().")
+    # A derived key, because the secret often signs the site's cookies too.
+    data = secret.encode() if isinstance(secret, str) else secret
+    return hmac.digest(data, b"mcpkit request state", "sha256")
+
+
+def _subject(method: str, params: Json, caller: CallerInfo) -> Any:
+    """The request and user that a state is signed for, so that no other can reuse it."""
+    # A name or number still matches after the token is refreshed. Any other kind of user
+    # object may differ from one request to the next, so the token stands in for it.
+    token = (caller.environ or {}).get("HTTP_AUTHORIZATION")
+    user = caller.user if type(caller.user) in (str, int, type(None)) else token
+    return [method, params.get("name"), params.get("uri"), params.get("arguments") or {}, user]
+
+
+def _sign(answers: Json, key: bytes, subject: Any) -> str:
+    body = base64.urlsafe_b64encode(encode(answers)).decode()
+    payload = f"{_STATE_VERSION}.{int(time.time()) + _STATE_SECONDS}.{body}"
+    return f"{payload}.{_signature(payload, key, subject)}"
+
+
+def _verify(state: str, key: bytes, subject: Any) -> Json:
+    """The answers in `state`. Raises RemoteError unless it was signed for this `subject`."""
+    payload, _, signature = state.rpartition(".")
+    if not (state.isascii() and hmac.compare_digest(signature, _signature(payload, key, subject))):
+        raise invalid_params("requestState was altered, or is for another request or server")
+    version, expiry, body = payload.split(".", 2)
+    if version != _STATE_VERSION or int(expiry) < time.time():
+        raise invalid_params("requestState has expired. Start the request again")
+    answers: Json = json.loads(base64.urlsafe_b64decode(body))
+    return answers
+
+
+def _signature(payload: str, key: bytes, subject: Any) -> str:
+    signed = json.dumps([payload, subject], sort_keys=True).encode()
+    return hmac.digest(key, signed, "sha256").hex()

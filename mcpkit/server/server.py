@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeVar, overload
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict, TypeVar, overload
 
 from mcpkit.errors import ConfigError, UnknownTool
 from mcpkit.protocol.codec import MAX_MESSAGE_SIZE
+from mcpkit.server.access import LOOPBACK, AccessPolicy, ResourceMetadata
 from mcpkit.server.caller import CallerInfo
-from mcpkit.server.connection import ServerConnection
 from mcpkit.server.context import Context
-from mcpkit.server.entries import described, prompt_entry, resource_entry, tool_entry
 from mcpkit.server.function import Function
-from mcpkit.server.guard import LOOPBACK, Guard
 from mcpkit.server.local import LocalTransport
-from mcpkit.server.metadata import ResourceMetadata
 from mcpkit.server.methods import Methods
-from mcpkit.server.registry import Completers, Registry
-from mcpkit.server.state import Signer
+from mcpkit.server.registry import Completers, Registry, checked_fields
+from mcpkit.server.rounds import signing_key
 from mcpkit.server.stdio import serve_stdio
 from mcpkit.server.task_records import BoundedMemoryStore, TaskRecords
 from mcpkit.server.tasks import TaskMethods
@@ -27,9 +23,32 @@ from mcpkit.server.wsgi import WSGIApplication
 from mcpkit.storage.records import StoreOption, open_store
 from mcpkit.text import suggestion
 from mcpkit.transports.base import Transport
+from mcpkit.transports.keywords import Unpack
 from mcpkit.types import Json
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _DescriptionKeywords(TypedDict, total=False):
+    name: str | None
+    title: str | None
+    description: str | None
+
+
+class ToolKeywords(_DescriptionKeywords, total=False):
+    """The options of `Server.add_tool`."""
+
+    input_schema: Json | None
+    output_schema: Json | None
+    annotations: Json | None
+    task: bool | Literal["required"]
+    before_task: Callable[[Context], object] | None
+
+
+class PromptKeywords(_DescriptionKeywords, total=False):
+    """The options of `Server.prompt`."""
+
+    complete: Completers | None
 
 
 class Server:
@@ -69,20 +88,21 @@ class Server:
         self.name = name
         self._workers = workers
         self._registry = Registry()
-        info = described(name=name, version=version)
-        advice = described(instructions=instructions or None)
-        self._task_limits = task_ttl, max_tasks
-        self._new_methods = functools.partial(Methods, self._registry, info, advice, page_size)
-        self._methods = self._new_methods(self._tasks_in(None))
+        self._info = checked_fields(name=name, version=version)
+        self._instructions = checked_fields(instructions=instructions or None)
+        self._page_size = page_size
+        self._task_ttl = task_ttl
+        self._max_tasks = max_tasks
+        self._methods = self._new_methods(store=None)  # for clients in this process
 
     def __repr__(self) -> str:
         return f"<Server {self.name!r} with {len(self._registry.tables['tools'])} tools>"
 
     @overload
-    def tool(self, function: F, /, **options: Any) -> F: ...
+    def tool(self, function: F, /, **options: Unpack[ToolKeywords]) -> F: ...
     @overload
-    def tool(self, name: str = ..., /, **options: Any) -> Callable[[F], F]: ...
-    def tool(self, function: Any = None, /, **options: Any) -> Any:
+    def tool(self, name: str = ..., /, **options: Unpack[ToolKeywords]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolKeywords]) -> Any:
         """Decorate a function, with or without the options of `add_tool`, to offer it.
 
         Raises:
@@ -126,11 +146,11 @@ class Server:
                 its name is taken; or a schema has a ``$ref`` that leads outside it or nowhere, or a
                 ``pattern`` that does not compile.
         """
-        given = described(name=name, title=title, description=description, annotations=annotations)
-        entry = tool_entry(
-            Function(function, input_schema), output_schema, given, task, before_task
+        fields = checked_fields(
+            name=name, title=title, description=description, annotations=annotations
         )
-        self._registry.add("tools", entry.listing["name"], entry)
+        served = Function(function, input_schema)
+        self._registry.add_tool(served, fields, output_schema, task, before_task)
 
     def remove_tool(self, name: str) -> None:
         """Stop offering a tool. Calls that have begun go on.
@@ -143,10 +163,10 @@ class Server:
             raise UnknownTool(f'"{self.name}" has no tool "{name}".{hint}', server=self.name)
 
     @overload
-    def prompt(self, function: F, /, **options: Any) -> F: ...
+    def prompt(self, function: F, /, **options: Unpack[PromptKeywords]) -> F: ...
     @overload
-    def prompt(self, name: str = ..., /, **options: Any) -> Callable[[F], F]: ...
-    def prompt(self, function: Any = None, /, **options: Any) -> Any:
+    def prompt(self, name: str = ..., /, **options: Unpack[PromptKeywords]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, **options: Unpack[PromptKeywords]) -> Any:
         """Decorate a function that returns a message, or a list of them, to offer it as a prompt.
 
         The options are `name`, `title`, `description` and `complete`, as for `resource`.
@@ -182,12 +202,13 @@ class Server:
         if not isinstance(uri, str):
             raise ConfigError('A resource needs a URI, as in @server.resource("notes://today").')
 
-        given = described(name=name, title=title, description=description, annotations=annotations)
-        given |= described(mimeType=mime_type)
+        fields = checked_fields(
+            name=name, title=title, description=description, annotations=annotations
+        )
+        fields |= checked_fields(mimeType=mime_type)
 
         def register(function: F) -> F:
-            entry = resource_entry(Function(function), uri, complete, given)
-            self._registry.add("resourceTemplates" if entry.template else "resources", uri, entry)
+            self._registry.add_resource(Function(function), fields, uri, complete)
             return function
 
         return register
@@ -206,12 +227,11 @@ class Server:
             ConfigError: `max_size` is not positive, or `store` cannot be used.
         """
         _check_counts(max_size=max_size)
-        tasks = self._tasks_in(store)
-        methods = self._new_methods(tasks)
+        methods = self._new_methods(store)
         try:
-            serve_stdio(self.name, functools.partial(self._connect, methods), max_size)
+            serve_stdio(self.name, methods, self._workers, max_size)
         finally:
-            tasks.close()
+            methods.tasks.close()
 
     def wsgi(
         self,
@@ -253,9 +273,9 @@ class Server:
         metadata = None
         if authorization_servers or resource or scopes:
             metadata = ResourceMetadata(authorization_servers, resource, scopes)
-        guard = Guard(allowed_hosts, allowed_origins, authenticate, metadata)
-        signer = None if secret_key is None else Signer(secret_key)
-        return WSGIApplication(self._new_methods(self._tasks_in(store)), guard, signer, max_size)
+        access = AccessPolicy(allowed_hosts, allowed_origins, authenticate, metadata)
+        key = None if secret_key is None else signing_key(secret_key)
+        return WSGIApplication(self._new_methods(store), access, key, max_size)
 
     def _add_prompt(
         self,
@@ -266,20 +286,19 @@ class Server:
         description: str | None = None,
         complete: Completers | None = None,
     ) -> None:
-        given = described(name=name, title=title, description=description)
-        entry = prompt_entry(Function(function), complete, given)
-        self._registry.add("prompts", entry.listing["name"], entry)
+        fields = checked_fields(name=name, title=title, description=description)
+        self._registry.add_prompt(Function(function), fields, complete)
 
-    def _tasks_in(self, store: StoreOption | None) -> TaskMethods:
+    def _new_methods(self, store: StoreOption | None) -> Methods:
+        """The handlers for one way of serving, which keep their tasks in `store`."""
         records = open_store(BoundedMemoryStore() if store is None else store)
-        limited = TaskRecords(records, *self._task_limits)
-        return TaskMethods(self._registry, limited, self._workers, is_shared=store is not None)
-
-    def _connect(self, methods: Methods, transport: Transport) -> ServerConnection:
-        return ServerConnection(transport, methods, self._workers)
+        task_records = TaskRecords(records, self._task_ttl, self._max_tasks)
+        is_shared = store is not None
+        tasks = TaskMethods(self._registry, task_records, self._workers, is_shared=is_shared)
+        return Methods(self._registry, self._info, self._instructions, self._page_size, tasks)
 
     def _open_transport(self) -> Transport:
-        return LocalTransport(self.name, functools.partial(self._connect, self._methods))
+        return LocalTransport(self.name, self._methods, self._workers)
 
 
 def answer_request(
@@ -300,7 +319,7 @@ def _check_counts(**counts: Any) -> None:
             raise ConfigError(f"{name}= must be a whole number of at least 1, not {count!r}.")
 
 
-def _decorator(add: Callable[..., None], first: Any, options: Json) -> Any:
+def _decorator(add: Callable[..., None], first: Any, options: Mapping[str, Any]) -> Any:
     """Serves ``@it``, ``@it(...)``, ``@it("name")`` and ``it(function, ...)`` alike."""
     if isinstance(first, str):
         first, options = None, {"name": first, **options}

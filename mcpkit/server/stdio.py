@@ -8,7 +8,7 @@ import os
 import select
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from mcpkit import telemetry
 from mcpkit.concurrency.futures import SIGNAL_POLL
@@ -17,6 +17,7 @@ from mcpkit.errors import ConnectionLost
 from mcpkit.protocol.codec import Overflow, encode, split_lines
 from mcpkit.server.connection import ServerConnection
 from mcpkit.server.messages import too_large
+from mcpkit.server.methods import Methods
 from mcpkit.transports.base import Receiver, Transport
 from mcpkit.types import Json
 
@@ -24,14 +25,13 @@ from mcpkit.types import Json
 _GRACE_SECONDS = 3.0
 
 
-def serve_stdio(name: str, connect: Callable[[Transport], ServerConnection], max_size: int) -> None:
+def serve_stdio(name: str, methods: Methods, workers: int, max_size: int) -> None:
     """Read on this thread until the input ends, or Ctrl-C."""
     source, sink = _claim_streams()
     if os.isatty(source):  # someone has started it by hand, and would think it stuck
         print(f'"{name}" is waiting for an MCP client on stdin. Ctrl-C ends it.', file=sys.stderr)
-    connection = connect(_StdoutTransport(name, sink))
+    connection = ServerConnection(_StdoutTransport(name, sink), methods, workers, "pipe")
     chunks = iter(functools.partial(_read, source), b"")
-    connection.network_transport = "pipe"
     record_duration = telemetry.time_session("server", {"network.transport": "pipe"})
     lines = split_lines(chunks, max_size)
     try:
@@ -58,7 +58,7 @@ def _read(descriptor: int) -> bytes:
 
 
 def _claim_streams() -> tuple[int, int]:
-    """Take stdin and stdout for good, so that neither Python, C nor a child can reach them."""
+    """Move stdin and stdout to new descriptors, where no other code or child process uses them."""
     source, sink = os.dup(0), os.dup(1)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)

@@ -43,7 +43,7 @@ class TaskRecords:
     def create(self, task_id: str, owner: str, run: Json) -> Json:
         """Record a working task. Raises RemoteError if its owner has too many."""
         expires = time.time() + self._ttl
-        self._count_in(owner, expires)
+        self._add_to_count(owner, expires)
         task = {"taskId": task_id, "createdAt": _now(), "ttlMs": math.ceil(self._ttl * 1000)}
         record: Json = {"version": 1, "owner": owner, "expires": expires}
         record["task"] = {**task, "pollIntervalMs": _POLL_INTERVAL_MS}
@@ -77,7 +77,7 @@ class TaskRecords:
     def is_alive(self, worker: str) -> bool:
         return self._records.get(f"tasks/worker/{worker}") is not None
 
-    def _count_in(self, owner: str, expires: float) -> None:
+    def _add_to_count(self, owner: str, expires: float) -> None:
         # Times are rounded up to a hundredth of the lifetime, so the record stays small.
         step = self._ttl / 100
         rounded = str(math.ceil(expires / step) * step)

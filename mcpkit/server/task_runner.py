@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,10 +13,11 @@ from mcpkit.concurrency.futures import Future, start_thread
 from mcpkit.concurrency.workers import Workers
 from mcpkit.errors import INTERNAL_ERROR, RemoteError
 from mcpkit.lifecycle import close_at_exit
-from mcpkit.server.running import log
 from mcpkit.server.task_records import WORKER_SECONDS, TaskRecords, new_id, with_status
 from mcpkit.storage.store import StoreError
 from mcpkit.types import Json
+
+log = logging.getLogger("mcpkit.server")
 
 #: Given a task's record, returns the record that should replace it.
 Change = Callable[[Json], Json]
@@ -30,10 +32,10 @@ class TaskRun:
     """One run of a task's function. A task that asks for input has one for each round."""
 
     task_id: str
-    ids: Json  # as the task's record names this run
-    size: int
+    ids: Json  # of this run and of its worker, as the task's record holds them
+    size: int  # of its arguments and answers, in bytes
     cancellation: Future[None] = dataclasses.field(default_factory=Future)
-    is_recorded: bool = False
+    is_started: bool = False
     status_message: str | None = None
 
     def notify(self, method: str, params: Json) -> None:
@@ -44,8 +46,11 @@ class TaskRun:
 
 
 class TaskRunner:
-    """A pool runs the functions. While any is unfinished, one more thread shows the store that
-    this process is alive, writes status messages, and looks for cancellations."""
+    """Runs tasks on a pool.
+
+    While any is unfinished, a watcher thread renews this worker's record in the store, writes
+    status messages, and looks for cancellations.
+    """
 
     def __init__(self, records: TaskRecords, workers: int) -> None:
         self._records = records
@@ -72,16 +77,16 @@ class TaskRunner:
             self._renew()  # before a record names this worker
             yield run
         finally:
-            if not run.is_recorded:
+            if not run.is_started:
                 self._forget(run)
 
     def start(self, run: TaskRun, function: Callable[[], Change]) -> None:
         """Run `function`, which returns how the task's record is to change."""
         self._pool.post(self._run, run, function)
-        run.is_recorded = True
+        run.is_started = True
 
     def cancel(self, task_id: str) -> None:
-        """Tell its function at once, if that runs here. Elsewhere the watcher finds out."""
+        """Cancel the task's run if it is in this process. In another, the watcher does so."""
         for run in self._unfinished():
             if run.task_id == task_id:
                 run.cancellation.resolve(None)
@@ -143,7 +148,7 @@ class TaskRunner:
             for run in self._unfinished():
                 try:
                     self._renew()
-                    if run.is_recorded and not run.cancellation.done():
+                    if run.is_started and not run.cancellation.done():
                         self._refresh(run)
                 except StoreError as error:
                     log.warning("Cannot update a running task: %s", error)

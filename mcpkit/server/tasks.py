@@ -11,20 +11,23 @@ import dataclasses
 import functools
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterator
 
 from mcpkit.errors import MISSING_CAPABILITY, RemoteError
 from mcpkit.protocol import TASKS_EXTENSION
-from mcpkit.server.caller import CallerInfo, bearer_token, member
+from mcpkit.server.caller import CallerInfo, bearer_token, param
 from mcpkit.server.content import tool_failure
+from mcpkit.server.invocation import Invocation
 from mcpkit.server.registry import Registration, Registry
 from mcpkit.server.rounds import InputNeeded, check_answer
-from mcpkit.server.running import Invocation, log
 from mcpkit.server.task_records import TaskRecords, new_id, with_status
 from mcpkit.server.task_runner import Change, TaskRun, TaskRunner, cancelled, failure, worker_ended
 from mcpkit.storage.store import StoreError
 from mcpkit.types import Json, as_object
+
+log = logging.getLogger("mcpkit.server")
 
 
 class TaskMethods:
@@ -49,12 +52,9 @@ class TaskMethods:
     def close(self) -> None:
         self._runner.close()
 
-    def call(self, tool: Registration, params: Json, caller: CallerInfo) -> Json:
-        """Answer ``tools/call``: with a task if both tool and client take one, else by running."""
-        invocation = Invocation(tool, "tools/call", params, caller)
-        arguments = member(params, "arguments", dict, {})
-        if not tool.task:
-            return invocation.tool(arguments)
+    def call(self, invocation: Invocation, arguments: Json) -> Json:
+        """Call a tool that can be a task: as one if the client takes tasks, and else directly."""
+        tool, caller = invocation.entry, invocation.caller
         # The next poll could reach a process that knows nothing of a task in this one's memory.
         is_reachable = self._is_shared or not (caller.environ or {}).get("wsgi.multiprocess")
         if _offers_tasks(caller) and is_reachable:
@@ -83,13 +83,13 @@ class TaskMethods:
 
     def update(self, params: Json, caller: CallerInfo) -> Json:
         with self._task(params, caller) as record:
-            given = member(params, "inputResponses", dict)
+            given = param(params, "inputResponses", dict)
             if not record["call"]:
                 return {}
             with self._runner.reserve(params["taskId"], _size(record["call"])) as run:
                 change = functools.partial(_with_answers, given, run.ids)
                 record = self._records.change(record, change)
-                if record["run"] == run.ids:  # of all who answer at once, only one sees this
+                if record["run"] == run.ids:  # true for only one of several concurrent updates
                     self._start(run, record["call"], caller)
             return {}
 
@@ -97,7 +97,7 @@ class TaskMethods:
     def _task(self, params: Json, caller: CallerInfo) -> Iterator[Json]:
         require_tasks(caller)
         with _store_errors_reported(caller):
-            yield self._records.owned(member(params, "taskId", str), _owner(caller))
+            yield self._records.owned(param(params, "taskId", str), _owner(caller))
 
     def _create(
         self, tool: Registration, arguments: Json, caller: CallerInfo, answers: Json
@@ -121,7 +121,7 @@ class TaskMethods:
 
 
 def _outcome(tool: Registration | None, call: Json, caller: CallerInfo) -> Change:
-    """Run the function once, and say what that makes of the task."""
+    """Run the function once, and return how the task's record must change."""
     if tool is None:
         return failure("The task's tool is no longer offered")
     try:
@@ -140,7 +140,7 @@ def _outcome(tool: Registration | None, call: Json, caller: CallerInfo) -> Chang
 
 
 def _with_answers(given: Json, run: Json, record: Json) -> Json:
-    """The record once it has the answers that it waits for. The last one makes it `run`'s."""
+    """The record with the `given` answers. Once none is missing, `run` is the one to go on."""
     questions = record["task"].get("inputRequests", {})
     if not (new := {key: given[key] for key in questions if key in given}):
         return record
@@ -165,7 +165,7 @@ def require_tasks(caller: CallerInfo) -> None:
 
 
 def _owner(caller: CallerInfo) -> str:
-    """A name or number outlives a token. Any other kind of user may differ on the next request."""
+    """A hash of the user if that is a name or number, which outlives a token; else of the token."""
     is_named = type(caller.user) in (str, int)
     who = {"user": caller.user} if is_named else {"token": bearer_token(caller.environ or {})}
     return hashlib.sha256(json.dumps(who).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Matching URIs to the part of RFC 6570 that can be read backwards, in linear time."""
+"""Matching a URI to a resource template, in linear time. Only a part of RFC 6570 is allowed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 from mcpkit.errors import ConfigError
 
 
-class Template:
+class URITemplate:
     """``{name}`` is one segment, ``{+name}`` may span several, and ``{?a,b}`` ends the URI."""
 
     def __init__(self, text: str) -> None:
@@ -41,7 +41,7 @@ class Template:
         return values | {name: value for name, value in parse_qsl(query) if name in self._optional}
 
     def _split(self, uri: str) -> list[str] | None:
-        """Cuts from both ends, so that the last ``{+name}`` gets all that the others leave."""
+        """Each variable's text. It cuts from both ends, so the last ``{+name}`` gets the rest."""
         first, *others = self._literals
         if not others:
             return [] if uri == first else None
@@ -65,6 +65,6 @@ class Template:
 
 
 def _stays_inside(value: str) -> bool:
-    """Such values are often joined to a folder's path, which they must not be able to leave."""
+    """Whether `value`, when it is joined to a folder's path, names something in that folder."""
     segments = re.split(r"[/\\]", value)
     return bool(segments[0]) and ".." not in segments and not re.match(r"[A-Za-z]:[/\\]", value)

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import base64
+import contextvars
 import dataclasses
 import functools
 import http
+import logging
+import queue
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mcpkit.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RemoteError
+from mcpkit.concurrency.futures import start_thread
+from mcpkit.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, RemoteError
 from mcpkit.jsonrpc.endpoint import reply_to
+from mcpkit.protocol import META_VERSION, SESSION_VERSIONS, STATELESS_VERSIONS
 from mcpkit.protocol.codec import encode
+from mcpkit.protocol.headers import Path, argument_headers, encode_value, standard_headers
 from mcpkit.server import messages
-from mcpkit.server.caller import CallerInfo
-from mcpkit.server.guard import Guard, HTTPRefusal
-from mcpkit.server.headers import check_headers
+from mcpkit.server.access import AccessPolicy, HTTPRefusal
+from mcpkit.server.backlog import ByteLimit
+from mcpkit.server.caller import CallerInfo, unsupported_version
 from mcpkit.server.methods import Methods
-from mcpkit.server.state import Signer
-from mcpkit.server.streaming import EventStreamBody
 from mcpkit.types import Json, as_object
+
+log = logging.getLogger("mcpkit.server")
 
 Environ = dict[str, Any]
 #: The body, status and headers, in the order in which a Flask view returns them.
@@ -31,6 +39,10 @@ _STREAM_HEADERS = {
     "Cache-Control": "no-cache, no-transform",
     "X-Accel-Buffering": "no",
 }
+# WSGI reports a lost client only by failing a write, so an idle stream sends comments.
+_HEARTBEAT_SECONDS = 0.5
+_MAX_UNSENT_BYTES = 4 * 1024 * 1024
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -38,8 +50,8 @@ class WSGIApplication:
     """What ``Server.wsgi()`` returns. Call it as WSGI, or use `respond` in a framework's view."""
 
     _methods: Methods
-    _guard: Guard
-    _signer: Signer | None
+    _access: AccessPolicy
+    _signing_key: bytes | None
     _max_size: int
 
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterator[bytes]:
@@ -55,12 +67,12 @@ class WSGIApplication:
         """
         message = None
         try:
-            if (metadata := self._guard.metadata) and metadata.is_requested(environ):
-                self._guard.check_host(environ)  # it is public, so any page may read it
+            if (metadata := self._access.metadata) and metadata.is_requested(environ):
+                self._access.check_host(environ)  # it is public, so any page may read it
                 return _json(metadata.document(environ), 200, {"Access-Control-Allow-Origin": "*"})
-            user = self._guard.admit(environ)
+            user = self._access.check(environ)
             caller = CallerInfo(
-                sees_exceptions=False, signer=self._signer, environ=environ, user=user
+                sees_exceptions=False, signing_key=self._signing_key, environ=environ, user=user
             )
             message = messages.parse(self._body(environ, body))
             return (self._batch if isinstance(message, list) else self._single)(message, caller)
@@ -72,7 +84,7 @@ class WSGIApplication:
     def _body(self, environ: Environ, given: bytes | None) -> bytes:
         if environ["REQUEST_METHOD"] != "POST":
             raise HTTPRefusal(405, "This is an MCP endpoint, which takes POST", {"Allow": "POST"})
-        # No HTML form can send this type, which is what makes a CSRF token needless.
+        # No HTML form can send this type, so no CSRF token is needed.
         if environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower() != "application/json":
             raise HTTPRefusal(415, "Content-Type must be application/json")
         body = _read(environ, self._max_size) if given is None else given
@@ -87,7 +99,7 @@ class WSGIApplication:
             return _accepted()
         method, params = message["method"], as_object(message.get("params"))
         entry = self._methods.registry.target(method, params)
-        check_headers(method, params, entry.mirrored if entry else {}, caller)
+        _check_headers(method, params, entry.mirrored if entry else {}, caller)
         if entry and entry.function.context_name and _takes_streams(caller.environ or {}):
             stream = EventStreamBody(functools.partial(self._reply, message, caller), caller)
             if (reply := stream.early_reply()) is None:
@@ -107,7 +119,7 @@ class WSGIApplication:
                 replies.append(refusal)
             elif messages.is_request(one):
                 requests.append((one, own := dataclasses.replace(caller)))
-                check_headers(one["method"], as_object(one.get("params")), {}, own)
+                _check_headers(one["method"], as_object(one.get("params")), {}, own)
                 if own.stateless:
                     raise messages.invalid_request("this revision of MCP has no batches")
         replies += [self._reply(*request) for request in requests]
@@ -116,6 +128,71 @@ class WSGIApplication:
     def _reply(self, request: Json, caller: CallerInfo) -> Json:
         parts = request["method"], request.get("params"), caller, request["id"]
         return reply_to(request, lambda _: self._methods.answer(*parts))
+
+
+class EventStreamBody:
+    """A WSGI body of server-sent events: the notifications, and then the reply.
+
+    `answer` runs on a thread of its own, so that the request's thread can send meanwhile.
+    """
+
+    def __init__(self, answer: Callable[[], Json], caller: CallerInfo) -> None:
+        self._caller = caller
+        # Notifications wait encoded, so that their size is known. The reply is the only dict.
+        self._messages: queue.SimpleQueue[bytes | Json] = queue.SimpleQueue()
+        self._unsent = ByteLimit(_MAX_UNSENT_BYTES)
+        self._has_dropped = False
+        self._held: list[bytes | None] = []
+        self._ended = False
+        caller.notify = self._notify
+        # The thread ends when the function does, and `close` waits for that.
+        run = contextvars.copy_context().run
+        self._thread = start_thread("request", run, lambda: self._messages.put(answer()))
+
+    def early_reply(self) -> Json | None:
+        """The reply, if it comes soon and first, so that no stream is needed."""
+        first = self._take()
+        if isinstance(first, dict):
+            return first
+        self._held.append(first)
+        return None
+
+    def __iter__(self) -> EventStreamBody:
+        return self
+
+    def __next__(self) -> bytes:
+        if self._ended:
+            raise StopIteration
+        message = self._held.pop() if self._held else self._take()
+        if message is None:
+            return b": working\n\n"
+        if isinstance(message, dict):
+            self._ended, message = True, encode(message)
+        else:
+            self._unsent.release(len(message))
+        return b"event: message\ndata: %s\n\n" % message
+
+    def close(self) -> None:
+        """The WSGI server calls this at the end, or on finding that the client has gone."""
+        if not self._ended:
+            self._caller.cancellation.resolve(None)
+        self._ended = True
+        # Hold the WSGI worker until the function ends, so that the host's limits apply to it.
+        self._thread.join()
+
+    def _take(self) -> bytes | Json | None:
+        try:
+            return self._messages.get(timeout=_HEARTBEAT_SECONDS)
+        except queue.Empty:
+            return None
+
+    def _notify(self, method: str, params: Json) -> None:
+        data = encode({"jsonrpc": "2.0", "method": method, "params": params})
+        if self._unsent.admit(len(data)):
+            self._messages.put(data)
+        elif not self._has_dropped:
+            self._has_dropped = True
+            log.warning("Dropping progress and log messages, since the client does not read them")
 
 
 def _read(environ: Environ, limit: int) -> bytes | None:
@@ -146,3 +223,54 @@ def _json(reply: Any, status: int = 200, headers: dict[str, str] | None = None) 
 
 def _accepted() -> Response:
     return iter([b""]), 202, {"Content-Type": "text/plain", "Content-Length": "0"}
+
+
+def _check_headers(
+    method: str, params: Json, mirrored: dict[str, Path], caller: CallerInfo
+) -> None:
+    """Raise RemoteError unless the MCP headers agree with the body, since proxies trust them.
+
+    It also records in `caller` whether the request is stateless.
+    """
+    environ = caller.environ or {}
+    announced = environ.get("HTTP_MCP_PROTOCOL_VERSION", "").strip() or None
+    stated = as_object(params.get("_meta")).get(META_VERSION)
+    if isinstance(stated, str) and stated != announced:
+        raise _mismatch("MCP-Protocol-Version")
+    caller.stateless = announced in STATELESS_VERSIONS
+    caller.read_meta(method, params)
+    if not caller.stateless:
+        if announced and announced not in SESSION_VERSIONS and method != "initialize":
+            raise unsupported_version(announced)
+        return
+    wanted = standard_headers(method, params)
+    if mirrored:
+        wanted |= argument_headers(mirrored, params.get("arguments"))
+    for name in (*wanted, *mirrored):
+        sent, value = environ.get(_environ_key(name)), wanted.get(name)
+        if sent != value and not _means_the_same(sent, value):
+            raise _mismatch(name)
+
+
+@functools.cache
+def _environ_key(header: str) -> str:
+    return "HTTP_" + header.upper().replace("-", "_")
+
+
+def _means_the_same(sent: str | None, wanted: str | None) -> bool:
+    if sent is None or wanted is None:
+        return False
+    sent = sent.strip(" \t")
+    if sent == wanted:
+        return True
+    if encoded := _ENCODED.fullmatch(sent):  # a client may encode what needs no encoding
+        try:
+            return encode_value(base64.b64decode(encoded[1], validate=True).decode()) == wanted
+        except ValueError:
+            return False
+    return wanted.lstrip("-").isdecimal() and bool(re.fullmatch(rf"{wanted}\.0+", sent))
+
+
+def _mismatch(name: str) -> RemoteError:
+    message = f"Header mismatch: {name} is missing, malformed or differs from the body"
+    return RemoteError(message, code=HEADER_MISMATCH)

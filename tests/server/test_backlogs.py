@@ -40,7 +40,7 @@ def test_logs_for_a_client_that_does_not_read_are_dropped_but_not_the_result(cap
 
 
 def test_a_client_that_reads_gets_every_log_message(monkeypatch):
-    monkeypatch.setattr("mcpkit.server.backlog._PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("mcpkit.server.backlog._STALL_SECONDS", 60)
     chunks, _ = logging_call(500)
     assert sum(b"notifications/message" in event for event in chunks) == 500
     chunks.close()

@@ -20,9 +20,9 @@ from hypothesis import strategies as st
 
 import mcpkit
 from mcpkit import ConfigError, Content, Context, Image, RemoteError, Server, ToolResult
-from mcpkit.server.docstrings import read_docstring
+from mcpkit.server.function import read_docstring
 from mcpkit.server.server import answer_request
-from mcpkit.server.templates import Template
+from mcpkit.server.templates import URITemplate
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -452,7 +452,7 @@ def test_resources_and_templates_are_read(server, client):
 
 @pytest.mark.parametrize("path", ["../x", "a/../../x", "%2E%2E%2Fx", "..%5Cx", "/x", "C:%5Cx"])
 def test_a_template_never_yields_a_path_that_leaves_its_folder(path):
-    assert Template("docs://{+path}").match(f"docs://{path}") is None
+    assert URITemplate("docs://{+path}").match(f"docs://{path}") is None
 
 
 @pytest.mark.parametrize(
@@ -473,14 +473,14 @@ def test_a_template_never_yields_a_path_that_leaves_its_folder(path):
     ],
 )
 def test_a_wide_variable_takes_what_the_others_leave(template, uri, values):
-    assert Template(template).match(uri) == values
+    assert URITemplate(template).match(uri) == values
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="/\\.")), min_size=2))
 def test_a_template_reads_back_what_was_put_in(words):
     first, second = (f"w{word}" for word in words[:2])
     uri = f"x://{quote(first, safe='')}/in/{quote(second, safe='')}.a.txt"
-    assert Template("x://{a}/in/{b}.txt").match(uri) == {"a": first, "b": f"{second}.a"}
+    assert URITemplate("x://{a}/in/{b}.txt").match(uri) == {"a": first, "b": f"{second}.a"}
 
 
 def test_prompts_take_text_and_give_messages(server, client):

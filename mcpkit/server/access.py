@@ -1,23 +1,29 @@
-"""Deciding from its headers alone whether an HTTP request may come in."""
+"""Allowing an HTTP request by its Host, Origin and token, and telling clients where to log in."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import quote
 
 from mcpkit.concurrency.workers import check_callback
 from mcpkit.errors import INTERNAL_ERROR, INVALID_REQUEST, ConfigError, RemoteError
 from mcpkit.server.caller import bearer_token
-from mcpkit.server.metadata import ResourceMetadata
-from mcpkit.server.running import log
+from mcpkit.types import Json
+
+log = logging.getLogger("mcpkit.server")
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 _HOST = re.compile(r"([a-z0-9._-]+?|\[[0-9a-f:.]+\])\.?(:\d+)?")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://([^/\s*]+)")
+_WELL_KNOWN = "/.well-known/oauth-protected-resource"
+_URL = re.compile(r"(https?://[\w.:\[\]-]+)(/[\w./~%!$&'()*+,;=:@-]*)?", re.ASCII)
+_SCOPE = re.compile(r"[!#-\[\]-~]+")  # RFC 6749, section 3.3
 
 
 class HTTPRefusal(RemoteError):
@@ -29,8 +35,8 @@ class HTTPRefusal(RemoteError):
         self.headers = headers or {}
 
 
-class Guard:
-    """The Host check stops DNS rebinding, and the Origin check other sites' pages."""
+class AccessPolicy:
+    """Checks the Host against DNS rebinding, the Origin against other sites, and the token."""
 
     def __init__(
         self,
@@ -66,8 +72,8 @@ class Guard:
             raise HTTPRefusal(403, "This Host is not among the server's allowed_hosts=")
         return None
 
-    def admit(self, environ: dict[str, Any]) -> Any:
-        """Return who is calling, if there is a hook to say. Raises HTTPRefusal."""
+    def check(self, environ: dict[str, Any]) -> Any:
+        """The user that `authenticate=` returns, or None without that hook. Raises HTTPRefusal."""
         host = self.check_host(environ)
         if (origin := environ.get("HTTP_ORIGIN")) is not None:
             # The same origin is trusted only under an allowed name, or DNS rebinding would pass.
@@ -94,6 +100,54 @@ class Guard:
             allowed in (host, match[1]) or (allowed[0] == "." and f".{match[1]}".endswith(allowed))
             for allowed in self._hosts
         )
+
+
+class ResourceMetadata:
+    """Protected resource metadata (RFC 9728), and the challenge parameters that point to it."""
+
+    def __init__(self, issuers: Iterable[str], resource: str | None, scopes: Iterable[str]) -> None:
+        self._issuers = [issuers] if isinstance(issuers, str) else list(issuers)
+        self._scopes = scopes.split() if isinstance(scopes, str) else list(scopes)
+        self._resource = resource
+        if not self._issuers:
+            raise ConfigError("resource= and scopes= need authorization_servers=.")
+        for url in self._issuers + ([] if resource is None else [resource]):
+            if not (isinstance(url, str) and _URL.fullmatch(url)):
+                raise ConfigError(
+                    "authorization_servers= and resource= take URLs like "
+                    '"https://login.example.com/tenant", with no query, fragment or password.'
+                )
+        for scope in self._scopes:
+            if not (isinstance(scope, str) and _SCOPE.fullmatch(scope)):
+                raise ConfigError(f"scopes= takes words with no space or quote, not {scope!r}.")
+
+    def is_requested(self, environ: dict[str, Any]) -> bool:
+        return environ["REQUEST_METHOD"] == "GET" and _WELL_KNOWN in _path(environ)
+
+    def document(self, environ: dict[str, Any]) -> Json:
+        resource = "".join(self._origin_and_path(environ))
+        document: Json = {"resource": resource, "authorization_servers": self._issuers}
+        if self._scopes:
+            document["scopes_supported"] = self._scopes
+        return {**document, "bearer_methods_supported": ["header"]}
+
+    def challenge(self, environ: dict[str, Any]) -> Json:
+        origin, path = self._origin_and_path(environ)
+        parameters = {"resource_metadata": origin + _WELL_KNOWN + ("" if path == "/" else path)}
+        return {**parameters, "scope": " ".join(self._scopes)} if self._scopes else parameters
+
+    def _origin_and_path(self, environ: dict[str, Any]) -> tuple[str, str]:
+        """The MCP endpoint's URL in two parts: from `resource=`, or else from this request."""
+        if given := _URL.fullmatch(self._resource or ""):
+            return given[1], given[2] or ""
+        host = environ.get("HTTP_HOST") or f"{environ['SERVER_NAME']}:{environ['SERVER_PORT']}"
+        path = _path(environ).replace(_WELL_KNOWN, "", 1)
+        return f"{environ['wsgi.url_scheme']}://{quote(host, safe=':[]')}", path
+
+
+def _path(environ: dict[str, Any]) -> str:
+    path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+    return quote(path, safe="/:@!$&'()*+,;=", encoding="latin-1", errors="replace")
 
 
 def _user_of(token: str, authenticate: Callable[[str], Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Running a user's function for one request, and saying safely how it failed."""
+"""Running a user's function for one request, and turning its exceptions into errors to send."""
 
 from __future__ import annotations
 
@@ -35,11 +35,11 @@ class Invocation:
 
     def tool(self, arguments: Json) -> Json:
         """Run a tool, in as many rounds of input as it takes."""
-        return _as_tool(lambda: self._run(arguments, self._checked_result))
+        return _failure_as_result(lambda: self._run(arguments, self._checked_result))
 
     def tool_once(self, arguments: Json, answers: Json) -> Json:
         """Run a tool with these answers. Raises InputNeeded if it wants more."""
-        return _as_tool(lambda: self._attempt(arguments, self._checked_result, answers))
+        return _failure_as_result(lambda: self._attempt(arguments, self._checked_result, answers))
 
     def tool_as_task(self, arguments: Json, start: Callable[[Json], Json]) -> Json:
         """Check the arguments and run the tool's `before_task`; then return `start(answers)`."""
@@ -53,10 +53,12 @@ class Invocation:
                 raise self._failure(error) from None
             return start(answers)
 
-        return _as_tool(lambda: with_input(attempt, self.method, self.params, self.caller))
+        return _failure_as_result(
+            lambda: with_input(attempt, self.method, self.params, self.caller)
+        )
 
-    def text(self, arguments: Json, to_result: ToResult) -> Json:
-        """Run a prompt or a resource, whose arguments are text and whose failures are errors."""
+    def prompt_or_resource(self, arguments: Json, to_result: ToResult) -> Json:
+        """Run a prompt or a resource. Unlike a tool's, its failure is raised as RemoteError."""
         try:
             return self._run(arguments, to_result)
         except InvalidArguments as error:
@@ -65,7 +67,7 @@ class Invocation:
             raise RemoteError(str(error)) from None
 
     def completer(self, find: Callable[[], list[str]]) -> list[str]:
-        """Run what completes an argument."""
+        """Run the function that finds an argument's completions."""
         try:
             return find()
         except BaseException as error:
@@ -120,8 +122,8 @@ class Invocation:
         return result
 
 
-def _as_tool(run: Callable[[], Json]) -> Json:
-    """A tool's failures are results, so that a model can read them and do better."""
+def _failure_as_result(run: Callable[[], Json]) -> Json:
+    """A tool's failure is sent as a result, so that a model can read it and correct its call."""
     try:
         return run()
     except (InvalidArguments, ToolError) as error:
