@@ -13,10 +13,11 @@ from mcpkit.types import Json
 class Api(ApiResource):
     """The type of ``boss.api``: the official SDK's operations, named in snake_case.
 
-    Values in the path come first. Fields of the query or body are keywords, and an optional one
-    that is None is left out. Each method returns the reply as the service sent it.
+    Values in the path come first, and are escaped. Fields of the query or body are keywords, which
+    are sent in camelCase. An optional one that is None is left out. Each method returns the reply
+    as the service sent it; one that is not JSON comes as text or bytes.
 
-    An error status raises `mcpkit.HTTPError`. Any other failure is also an `mcpkit.MCPError`.
+    The official SDK gives only the name and type of most fields, so only some are explained here.
     """
 
     # Agents, with their files, chats and runs.
@@ -41,7 +42,7 @@ class Api(ApiResource):
         input_schema: str,
         output_schema: str,
     ) -> Json:
-        """Create an agent. `api_key_id` is None for no LLM key of your own."""
+        """Create an agent."""
 
     @operation("DELETE", "/agents/{}")
     def delete_agents_by_agent_id(self, agent_id: str) -> Json:
@@ -78,7 +79,7 @@ class Api(ApiResource):
 
     @operation("POST", "/agents/chat/{}/message")
     def post_agents_chat_by_id_message(self, id: str, *, input: str) -> Json:
-        """Send a message in a chat."""
+        """Send a message in the chat `id`."""
 
     @operation("GET", "/agents/{}/context-files")
     def get_agents_by_agent_id_context_files(self, agent_id: str) -> Json:
@@ -146,7 +147,7 @@ class Api(ApiResource):
         env: Sequence[tuple[str, str]] | None = None,
         runtime: Literal["node24"] = "node24",
     ) -> Json:
-        """Create a hosted tool. `env` is a list of (name, value) pairs."""
+        """Create a hosted tool."""
 
     @operation("GET", "/hosted-functions/{}")
     def get_hosted_functions_by_function_id(self, function_id: str) -> Json:
@@ -163,7 +164,7 @@ class Api(ApiResource):
         runtime: Literal["node24"] | None = None,
         is_enabled: bool | None = None,
     ) -> Any:
-        """Change a hosted tool. `env` is the whole list of (name, value) pairs."""
+        """Change a hosted tool."""
 
     @operation("POST", "/hosted-functions/{}/start", reply="any")
     def post_hosted_functions_by_function_id_start(self, function_id: str) -> Any:
@@ -193,7 +194,7 @@ class Api(ApiResource):
     def get_deployments_logs(
         self, *, pod_name: str, previous: Literal["true", "false"] | None = None
     ) -> Json:
-        """A pod's stdout and stderr; with previous="true", those of its last life."""
+        """Read a pod's stdout and stderr."""
 
     @operation("GET", "/deployments/deployment-logs", reply="events")
     def get_deployments_deployment_logs(
@@ -369,7 +370,7 @@ class Api(ApiResource):
         grant_permissions_new_tool_policy: bool | None = None,
         grant_users_install_servers_policy: bool | None = None,
     ) -> Json:
-        """Change an organisation. None for an upstream configuration is sent as null."""
+        """Change an organisation."""
 
     @operation("GET", "/tenants/{}/subscription")
     def get_tenants_by_tenant_id_subscription(self, tenant_id: str) -> Json:
@@ -410,7 +411,7 @@ class Api(ApiResource):
         end_date: str | None = None,
         meta: str | None = None,
     ) -> Json:
-        """One page of usage records. `meta` is JSON text that a record's meta must match."""
+        """One page of usage records."""
 
     @operation("GET", "/usage/aggregation")
     def get_usage_aggregation(self, *, period_start: str, period_end: str) -> Json:
@@ -499,7 +500,7 @@ class Api(ApiResource):
 
     @operation("POST", "/users/request-set-password", in_query=True)
     def post_users_request_set_password(self, *, email: str) -> Json:
-        """Ask for the chance to set a password."""
+        """Ask that the user with this `email` may set a password."""
 
     @operation("POST", "/users/{}/set-password")
     def post_users_by_user_sub_set_password(

@@ -11,6 +11,7 @@ import urllib.parse
 from collections.abc import Callable
 from typing import IO, Any, Literal, TypeVar, cast
 
+from mcpkit.boss.api.docstrings import complete_docstring
 from mcpkit.boss.errors import SERVICE
 from mcpkit.boss.service import ApiRequest, Service
 from mcpkit.deadline import DEFAULT, Deadline
@@ -80,6 +81,7 @@ def operation(
             request = ApiRequest(method, path, parts.get("query"), parts.get("body"), upload)
             return resource._send(request, reply)
 
+        send.__doc__ = complete_docstring(declared.__doc__, signature, method, template)
         return cast(F, send)
 
     return decorate
