@@ -55,6 +55,8 @@ def run_openai_calls(
 ) -> list[Any]:
     """Run the tool calls of a reply, and return the messages or input items that answer it.
 
+    No call of a response or item runs unless its status is "completed".
+
     Args:
         source: The client, group or registry that has the tools.
         message: From chat completions, the assistant's message. From the Responses API, the

@@ -21,6 +21,9 @@ def langchain_tools(source: Source, *, images: bool = True) -> list[Any]:
     the status "error". A structured result is also in the message's
     ``artifact["structured_content"]``.
 
+    A tool's schema and annotations become its ``args_schema`` and ``metadata``, unchanged.
+    ``ainvoke`` runs on a thread, and cancelling its task does not cancel the call.
+
     Args:
         images: Pass images on as content blocks. Some APIs refuse them in a tool's message.
 

@@ -206,6 +206,11 @@ class AgenticLoop(Closing):
         Each call is a new conversation, which shares the calling run's deadline, cancellation,
         usage and events. `description` tells the calling model what it is for.
 
+        The 30 s of a local function do not apply, and its `before_tool` hooks stop both clocks. Its
+        hooks and tools see the parent's session id. Its events reach the parent's `on_event` in the
+        parent's thread. A local tool that calls another loop's `run` itself shares less: that run
+        is only cancelled if the parent is cut short.
+
         Raises:
             ConfigError: `name` is not 1 to 64 letters, digits, underscores and hyphens.
         """

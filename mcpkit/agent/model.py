@@ -22,6 +22,9 @@ _FINISH_REASONS = ("stop", "pause", "length", "refusal")
 class ModelError(MCPError):
     """The model's API could not be reached, refused the request, or broke off its reply.
 
+    A reply that ends without saying why, or with a reason such as "abort", is one too, and no call
+    of it runs. An unknown reason is accepted for text, but not for a reply with calls.
+
     Attributes:
         status: The HTTP status, if that is how it refused.
         result: The run so far, if this ended one.

@@ -162,6 +162,9 @@ def with_clients(registry: ToolRegistry, clients: Clients) -> ToolRegistry:
 class ToolExecutor:
     """Starts tool calls. Override `submit` to cache, reroute or retry them.
 
+    Of a result, the model gets text and the text of resources; structured content as JSON, unless
+    the text says the same; images; a link's name and URI; and a line that names any other content.
+
     Args:
         max_parallel: How many calls of one turn run at once. With 1 they run in order.
         timeout: Seconds for each call; by default, its client's time-out.

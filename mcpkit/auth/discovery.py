@@ -1,4 +1,9 @@
-"""From an MCP server's URL to its authorization server (RFC 9728, RFC 8414, OpenID Connect)."""
+"""From an MCP server's URL to its authorization server (RFC 9728, RFC 8414, OpenID Connect).
+
+A server with no resource metadata is taken to be its own authorization server, as in 2025-03-26. If
+it has no metadata at all, /authorize, /token and /register are used. Metadata under a gateway's
+stage, as in /prod/.well-known/..., is found too.
+"""
 
 from __future__ import annotations
 

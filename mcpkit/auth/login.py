@@ -1,4 +1,11 @@
-"""A login, and the format in which a list of them is stored. docs/oauth.md describes it."""
+"""A login, and the format in which a list of them is stored.
+
+The token file, and each user's record in a store, is ``{"version": 1, "logins": [...]}``. There is
+one entry, with the fields of `Login`, for each issuer, resource, grant type and given client ID.
+`urls` are the servers known to take it, `scopes` are those that were asked for, times are Unix
+seconds, and `dpop_key` is PEM. The secret of a person's client is stored, so that other programs
+can refresh; a service's secret or key is not. Later releases must read version 1.
+"""
 
 from __future__ import annotations
 

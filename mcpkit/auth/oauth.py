@@ -40,6 +40,22 @@ class OAuth:
     The client is `client_id` if that is given, else `client_metadata_url` if the authorization
     server takes such documents, else one that is registered dynamically for each login.
 
+    A token is refreshed within a minute of its expiry, or a quarter of its life if that is less.
+    Threads and processes that share a token file share each refresh and login. A refresh goes on if
+    its call times out, so that a rotated refresh token is not lost. Refusals are handled so:
+
+    - At a 401 it takes a newer stored token, else refreshes, else logs in, and sends the request
+      again. A 401 for the token of a login just made is an `AuthError`.
+    - At a 403 with ``insufficient_scope`` it logs in for the earlier scopes and the new ones,
+      unless they were asked for already. No other 403 starts a login.
+    - While the authorization server is down it tries the old token, and keeps the stored login.
+    - If the server names another issuer, it registers and logs in anew.
+
+    A `login` function runs on a thread of its own. Neither it nor the paste prompt of a notebook or
+    of Windows can be interrupted, and an answer that comes late is dropped. A connection's
+    ``verify``, ``cert`` and ``proxies`` apply to OAuth's requests too, and its ``headers`` go to
+    the MCP server's origin only. An answer may take 1 MiB and 20 s.
+
     Args:
         login: How to get tokens when none are stored. "browser" opens this machine's browser.
             "paste" prints an address, and asks for the one that the login ends on. "never" raises
@@ -131,6 +147,15 @@ class OAuth:
 
     def for_user(self, user: str | int | uuid.UUID) -> UserOAuth:
         """The ``auth=`` for one of your application's users. It is cheap to make for each request.
+
+        A refresh locks that user's logins, so a rotating refresh token is spent once. If a worker
+        dies with the lock, the user's next refresh waits for up to 60 s. A store that cannot be
+        written is noticed before the refresh token is spent. If it fails during the refresh, the
+        worker keeps the new tokens and saves them at that user's next request to it. If the worker
+        ends first, or another gets that user's request after the 60 s, the user must log in again.
+
+        A refusal of a token that was just refreshed is a plain `AuthError`, since another login
+        would cause a redirect loop. A listing that the server lets clients cache outlasts a logout.
 
         Args:
             user: Your own ID for them, from your session. It must never pass to another person.

@@ -35,6 +35,15 @@ class McpBoss(Closing):
     What the options leave open comes from MCPBOSS_ORG_ID, MCPBOSS_API_KEY and MCPBOSS_BASE_URL,
     and then from ~/.mcpboss.config.
 
+    The environment's key is never sent to an organisation other than the one that it names.
+    MCPBOSS_BASE_URL does not apply to the file. A path in a base URL is ignored.
+
+    The file's current and legacy forms are both read. It is written atomically, for its owner only,
+    with unknown keys kept, and never if it could not be parsed. In an entry, an API key wins over a
+    login. A login is refreshed a minute before it expires, or after a 401, under a lock that the
+    JavaScript command does not take. If the file cannot be written, the refresh token is not spent:
+    the old access token serves until it expires, and then `ConfigError` names the cause.
+
     Args:
         org_id: The organisation: "acme" for https://acme.mcp-boss.com.
         api_key: Its API key.
@@ -103,6 +112,9 @@ class McpBoss(Closing):
         """Have an agent answer `prompt`. A run that fails is returned, with the type "error".
 
         The run is polled at once, and then at pauses that grow from 0.1 to 2 seconds.
+
+        A new agent has the given key and the requested model, else gpt-5, else the first on offer.
+        If one with that model and key exists it is used, so repeated queries add only one.
 
         Args:
             agent_id, model_id, llm_api_key_id: Which agent runs: `agent_id`; else one with the
@@ -173,6 +185,11 @@ class McpBoss(Closing):
         timeout: float | None = 300.0,
     ) -> Deployment:
         """Upload a folder that has an index.js, start it, and wait until it is ready.
+
+        Names that begin with a dot are left out, as are ``*.zip`` and Thumbs.db at the top. Files
+        that look like secrets, or that git ignores, are uploaded after a warning. A link to
+        something that is uploaded stays a link, and any other is left out with a warning. The limit
+        is 512 MiB.
 
         Args:
             name: Create a hosted tool of this name. If one has it already, that is an `MCPWarning`.

@@ -21,6 +21,16 @@ OnProgress = Callable[[Progress], object]
 class Call:
     """One request, as middleware sees it. Middleware may change `params`, `meta` and `headers`.
 
+    An `MCPError` that middleware raises after the tool may have run gets `outcome_unknown` set.
+    With middleware, 256 submitted calls run at once and more wait, and a listing that is too late
+    for a call's validation is given up. Middleware sees a `Client.call` that became a task once,
+    with its final result. For a `Task` it sees the start, and then each ``tasks/*`` request.
+
+    Middleware, ``auth=``, callbacks, handlers and in-process tools see the caller's context
+    variables. `Client.map` keeps those with which it was called. ``auth=`` signs the handshake and
+    the listening stream in the context of the call that opened the connection or, when the client
+    reconnects by itself, of its last `Client.subscribe`.
+
     Attributes:
         server: The client's name.
         method: The JSON-RPC method, such as "tools/call".

@@ -137,6 +137,22 @@ class Caller(abc.ABC):
         A row's failure does not stop the others. A dead server or refused credentials do, with a
         warning, and the rest is unsent. Other options are those of `submit`, for each call.
 
+        The input is read to its end before anything is sent. An empty cell is NaN, NaT, ``pd.NA``
+        or None; outside a DataFrame, None is sent if the argument's type includes null. A whole
+        float goes as an integer, since one gap makes pandas turn integers into floats. A schema
+        with no ``properties``, or one that states that it allows others, takes all columns. A
+        column that is close to the name of an argument with no column gives a warning.
+
+        Calls that were in flight together count as one failure in these rules:
+
+        - At HTTP 429, or 503 with ``Retry-After``, the batch pauses and halves its rate, which then
+          doubles about every 4 s. It stops after 8 pauses with no call accepted (or
+          `Retry.attempts`, if more), or if told to wait over 5 minutes. A row refused that often
+          stays unsent.
+        - After a lost connection or HTTP 502, 503 or 504, it sends one row at a time until the
+          server answers, and stops at the third such failure in a row.
+        - After three time-outs or HTTP 500s in a row it pings the server, and stops if that fails.
+
         Args:
             rows: A pandas or polars DataFrame, or an iterable of mappings, named tuples,
                 dataclasses or pydantic models. Empty cells are left out, as are the columns that

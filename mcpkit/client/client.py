@@ -100,6 +100,21 @@ class _View(NamedTuple):
 class Client(Caller, Closing):
     """A client of one MCP server. It connects on first use; threads may share it freely.
 
+    A call is sent unchecked, and is not refused, in these cases:
+
+    - The listing of tools fails. It is then not tried again for 30 s.
+    - The listing takes over half the call's time, or over 5 s. The first one over stateless HTTP
+      may take 30 s, since it names headers that calls must send.
+    - The schema is invalid, or refers to a URL.
+    - The check takes over 0.2 s of processor time. That schema then gets less time with each call.
+
+    To find the revision it sends ``server/discover``, and then ``initialize`` if the server
+    refuses, dies, or is silent for a quarter of the time-out, 2 s at most (over HTTP half, 30 s at
+    most). The outcome is kept for reconnections.
+
+    If 100,000 notifications or progress reports, or 32 MiB of them, wait for a slow callback, more
+    are dropped with a warning. A call that is asked for input 100 times fails.
+
     Args:
         target: A command (a list, or a string to split), a URL, an `mcpkit.Server`, or a
             function that makes a `Transport`.
@@ -487,6 +502,15 @@ class Client(Caller, Closing):
 
         Views with equal `headers` and `auth` share a session, cookies and listings. Others share
         only sockets and threads. Closing a view closes nothing.
+
+        A view of a view adds to it, and a new `auth` or ``Authorization`` header replaces both old
+        ones. A view opens no listening stream until it subscribes, and until then hears only what
+        answers its calls. Its subscriptions last until `unsubscribe`. The client's callbacks serve
+        all views. Closing the client gives the server five seconds in all to hear that the sessions
+        have ended.
+
+        ``max_connections`` counts for each identity. All together may have 256 more calls under
+        way, and 256 may be connecting at once.
 
         Args:
             headers: Sent with everything, the handshake too. A credential among them replaces

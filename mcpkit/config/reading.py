@@ -32,6 +32,30 @@ def read_config(
     has them, ``cwd``, ``transport``, ``oauth``, ``timeout`` (seconds), ``allow`` and ``deny``.
     A server that cannot be used has an ``error`` that says why. Disabled ones are left out.
 
+    The file is JSON with comments and trailing commas or, by its name, TOML or YAML. It may be
+    UTF-8 or UTF-16 of up to 64 MiB, and YAML may have 100,000 values, aliases included. Servers are
+    under ``mcpServers``, ``servers``, ``mcp``, ``mcp.servers``, ``mcp_servers``,
+    ``context_servers`` or ``amp.mcpServers``, by name or as a list of entries with a ``name``. In
+    ~/.claude.json, those of the current folder's project are added. The settings come from these
+    keys:
+
+    - ``command``: a list, a program or, with no ``args``, a whole command line.
+    - ``env``: ``envFile``, then ``env_vars``, then ``env`` or ``environment``, in which null undoes
+      the other two. An ``envFile`` has ``NAME=value`` lines, whose variables are not filled in;
+      other lines give a warning. Within double quotes a backslash begins an escape, as in JSON.
+    - ``url``: ``url``, ``serverUrl`` or ``httpUrl``.
+    - ``transport``: ``type``. For "http" or none, the client finds out.
+    - ``headers``: ``headers``, ``http_headers``, ``env_http_headers`` (those whose variable is
+      set), ``bearer_token_env_var``, and Continue's ``requestOptions.headers`` and ``apiKey``.
+    - ``oauth``: the client id, secret, scopes and redirect in ``oauth`` or ``auth``.
+    - ``timeout``: ``timeout``, ``tool_timeout_sec``, or the start-up time-out of Codex, Continue or
+      OpenCode if that is longer.
+    - ``allow``: ``includeTools``, ``enabled_tools``, or Copilot's ``tools``.
+    - ``deny``: ``excludeTools``, ``disabledTools`` or ``disabled_tools``.
+
+    A server is disabled by ``disabled: true``, ``enabled: false``, ``mcp.excluded``, the project's
+    ``disabledMcpServers``, or an ``mcp.allowed`` that names only others.
+
     Args:
         dialect: Whose file it is, such as "gemini", if its name and keys do not tell.
         inputs: The values of VS Code's ``${input:id}`` and its like, by id.

@@ -232,6 +232,10 @@ class MEWClient:
     def on_message(self, handler: F) -> F:
         """Call `handler(envelope)` for all that arrives, our own too. Serves as a decorator.
 
+        Stream frames have the kind "stream/data", and ``stream_id`` and ``data`` (bytes) in their
+        payload. An envelope nested over 210 deep, or over ``max_size``, arrives without its payload
+        or not at all.
+
         Raises:
             ConfigError: `handler` is not a plain function.
         """

@@ -40,6 +40,13 @@ _LISTING = {"method": "tools/list"}
 class MEWParticipant(MEWClient):
     """A `MEWClient` that speaks MCP. It takes the same arguments, and one more.
 
+    It answers requests on up to 64 threads, and handles up to 16 proposals at once.
+
+    It obeys ``participant/pause``, ``resume`` and ``shutdown``, and answers these and
+    ``request-status`` if it may send ``participant/status``. Messages about a model's context
+    (``participant/forget``, ``compact``, ``clear``, ``restart``) reach `on_message` and are not
+    answered.
+
     Args:
         server: What answers others' requests: a `Server`, or the `Client` of any MCP server to
             bridge. By default, a new Server that `tool` and `register_tool` add to.
@@ -118,6 +125,19 @@ class MEWParticipant(MEWClient):
     ) -> Json:
         """Ask a participant, directly if we may and else by proposal, and return the MCP result.
 
+        Only the addressed participant's response counts. A tool's bare value becomes text content,
+        and an object becomes ``structuredContent`` too. A paused participant never answers, nor
+        does a TypeScript one for ``ping``, ``initialize`` or ``prompts/list``.
+
+        A proposal is withdrawn up to 1 s (a fifth of the time-out) early, so that the embedded
+        gateway can confirm it. If the approver changed the request, the result has
+        ``["_meta"]["mew/changed"]``, with ``by``, ``method`` and ``params``, and an error's message
+        says so.
+
+        An oversized message fails only its own request. The embedded gateway states its limit, and
+        for others 100 MiB is assumed. A result that is too large to send is a `RemoteError` with
+        `outcome_unknown`. A request over the participant's `max_size` is refused and does not run.
+
         Args:
             target: The participant's id.
             method, params: The MCP request, such as "tools/call".
@@ -149,6 +169,14 @@ class MEWParticipant(MEWClient):
 
     def peer(self, participant_id: str) -> Client:
         """A participant as an ordinary `Client`, which lasts until we disconnect.
+
+        All who ask for that id share it. It does not retry unless a call says so.
+
+        If we may not send ``tools/list`` directly, calls go unvalidated and ``tools`` lists
+        nothing. ``list_tools()`` is then a proposal, made once each time that we or the peer join,
+        and its result is kept until ``refresh=True``. It stays open after a time-out, so a late
+        approval counts, and an approver who joins meanwhile is asked too. A rejected refresh loses
+        no tools. After a rejection, a group asks again only with ``refresh=True``.
 
         Raises:
             InvalidArguments: The id is empty, or is not a string.

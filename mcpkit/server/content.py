@@ -18,7 +18,7 @@ _readable_json = json.JSONEncoder(ensure_ascii=False).encode
 class Image(Content):
     """An image for a tool or prompt to return: ``Image("plot.png")`` or ``Image(png_bytes)``.
 
-    A file's `mime_type` follows from its name; bytes are "image/png" unless you say otherwise.
+    `source` is a path or bytes. By default `mime_type` follows from the path, or is "image/png".
 
     Raises:
         ConfigError: The file's name shows no type, and no `mime_type` was given.

@@ -129,6 +129,11 @@ class Server:
         notebook cell runs again. String annotations are looked up in the function's module. A
         dataclass's ``InitVar`` is a member of its input schema, and not of its output schema.
 
+        Some hosts send every argument as text, so where the schema allows no string, text such as
+        "10" or "null" is read as JSON. Checking a value may take 1 second of processor time, and 20
+        more for each megabyte; past that it is refused. Patterns run with a time limit, except for
+        ``patternProperties`` under ``unevaluatedProperties``: keep such a pattern simple.
+
         Args:
             name, title, description: What clients see. By default, the name and the description
                 come from the function and its docstring.
@@ -223,6 +228,12 @@ class Server:
         From here on, what the process prints goes to stderr, and its own stdin is empty.
         With a `store`, the results of tasks outlive the process.
 
+        Cancellation, pings and lists never wait for a function. At most 100,000 requests, or 64 MiB
+        of them, wait for a worker. Past that, reading pauses for up to a second, and more are
+        refused until there is room. A function that logs waits for the client to read. Input that
+        is not JSON in UTF-8, is nested over 100 deep or is too large gets a JSON-RPC error, and the
+        server goes on. When the input ends, calls under way get 3 seconds to answer.
+
         Raises:
             ConfigError: `max_size` is not positive, or `store` cannot be used.
         """
@@ -247,6 +258,12 @@ class Server:
         store: StoreOption | None = None,
     ) -> WSGIApplication:
         """A WSGI application that serves Streamable HTTP at whatever path it is mounted on.
+
+        Up to 4 MiB of a function's progress and log messages wait for a slow client, and then the
+        function waits too. If the client reads nothing for a second, more are dropped with one
+        warning in the log. The result is never dropped. A request in a batch, or one whose
+        ``Accept`` leaves out ``text/event-stream``, has no stream: its function runs in the
+        request's thread, reports nothing and is never cancelled.
 
         Args:
             secret_key: Signs the answers that a client carries between rounds of input. It must be

@@ -27,6 +27,15 @@ def cassette(
 ) -> Iterator[None]:
     """Record what every client of this process asks and is told, or replay it with no server.
 
+    Equal calls get their replies in the recorded order, and then the last one again; those recorded
+    with the same ``meta=`` come first. The server's questions are put to your handlers again.
+    Before 2026-07-28 a question does not name its call, so it may be recorded under another that
+    ran at the same time. The port of a lone server on localhost may change.
+
+    An exception leaves the file as it was, except that a first recording that ends in an `MCPError`
+    is kept. Recording the same replies again gives the same bytes, though the polls of
+    ``start_task`` vary.
+
     Args:
         path: A JSON file. It is written at the end of the block.
         mode: "once" records if there is no file, and else replays. "replay" never records, which

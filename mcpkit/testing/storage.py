@@ -1,4 +1,14 @@
-"""A cassette's file. docs/cassettes.md describes the format, which later releases must read."""
+"""A cassette's file, whose format later releases must read.
+
+It is sorted JSON, ``{"version": 1, "servers": {NAME: [{"method", "params", "replies"}]}}``, in
+which the method "connect" stands for the handshake. A reply has:
+
+- "result", the wire's; or "error", with the error's "type", "text" and attributes. With neither,
+  the call was cancelled, and its replay waits for that.
+- "events": in order, each report of "progress", and each "question" with its "answer".
+- "meta": the call's, if equal calls had different meta and different replies.
+- "after": for a list that changed, how many other calls had ended by then.
+"""
 
 from __future__ import annotations
 

@@ -21,6 +21,10 @@ _THINKING = ("thinking", "redacted_thinking")
 class AnthropicAdapter(HTTPAdapter):
     """A model behind the Messages API.
 
+    It streams and retries as `OpenAIAdapter` does. Earlier thinking is left out once the system
+    prompt, the tools or an earlier message have changed, as when old steps are trimmed, since the
+    API would refuse it. Images from a failed call are not sent.
+
     Args:
         model: By default, ANTHROPIC_MODEL. A server that has only one needs none.
         base_url: What precedes ``/v1/messages``; by default ANTHROPIC_BASE_URL, or Anthropic's.

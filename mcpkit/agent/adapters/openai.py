@@ -20,6 +20,16 @@ _TOKEN_CAPS = ("max_completion_tokens", "max_tokens")
 class OpenAIAdapter(HTTPAdapter):
     """A model behind any chat-completions endpoint.
 
+    By default a reply is streamed, may take 600 s, and is tried 3 times, with waits that double
+    from 0.5 s. It is tried again after a lost connection, an overload, or status 408, 409, 429 or
+    5xx, and waits as ``retry-after-ms`` or ``Retry-After`` says; but not if that wait is over 120
+    s, the account is out of credit, or text has already been streamed. Each request makes its own
+    connection, so an adapter needs no closing.
+
+    No limit on a reply is set, since OpenAI's reasoning models take only ``max_completion_tokens``
+    and many other servers only ``max_tokens``. Other SDKs' names for options, such as ``baseURL``,
+    are refused.
+
     Args:
         model: By default, OPENAI_MODEL. A server that has only one needs none.
         base_url: What precedes ``/chat/completions``; by default OPENAI_BASE_URL, or OpenAI's.

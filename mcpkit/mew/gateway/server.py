@@ -35,6 +35,14 @@ _silent = logging.Logger("mcpkit.mew.websockets", logging.CRITICAL)
 class Gateway(Closing):
     """A gateway for one space. It listens from the moment it is made, until `close()`.
 
+    A participant may hold 1,000 capabilities and own 100 streams, which close when it leaves. The
+    payload of a grant or a stream request may take 16 KiB. A reader that falls 4 times `max_size`
+    behind (at least 1 MiB) is dropped.
+
+    The first welcome has a field that the protocol lacks, ``"gateway": {"max_size": ...,
+    "enforces_withdrawal": true}``. It gives participants the size limit, and says that a withdrawn
+    proposal cannot be fulfilled here.
+
     Args:
         space: The path of a space.yaml, or a dict of the same form.
         host: The address to listen on.
