@@ -24,7 +24,7 @@ from mcpkit.client.eras import Era
 from mcpkit.client.identities import Identities
 from mcpkit.client.middleware import run_middleware
 from mcpkit.client.options import check_retry, check_validate, record_of
-from mcpkit.client.tasks import TaskLink, TaskRequired, created_task, with_task_field
+from mcpkit.client.tasks import TaskLink, TaskRequired, is_about_task, with_task_field
 from mcpkit.client.tracing import trace
 from mcpkit.concurrency.futures import Inbox, Steps
 from mcpkit.concurrency.workers import check_callback, run_logged
@@ -52,7 +52,6 @@ from mcpkit.retry import Retry, backoff, retry_delay
 from mcpkit.telemetry import API_MODULE
 from mcpkit.text import excerpt, is_secret, printable, suggestion
 from mcpkit.types import Json, ToolResult, as_object
-from mcpkit.wire.identity import Identity
 
 Link = Callable[[Send, Call], Steps[Json]]
 
@@ -72,6 +71,7 @@ class Chain:
 
     Attributes:
         send: The whole chain. It takes a `Call`, and gives the steps of its result.
+        inner_links: The part of it that runs once the call's identity is known.
         timeout, retry, meta: What a call gets unless it says otherwise.
         is_recorded: A cassette may stand in for the server.
     """
@@ -80,24 +80,25 @@ class Chain:
 
     def __init__(self, connector: Connector, own: Chain | None = None) -> None:
         """`own` is the client's own chain, if this one is for another identity."""
-        self.connector = connector
+        self.connector: Connector = connector
         self.options = options = connector.options
         self.scheduler = connector.scheduler
-        links: list[Link] = [self._check_result, self._supply_input, self._retry, self._check_call]
-        self._below_identity: Send = self._exchange
+        self.identities: Identities[Chain] = (
+            own.identities if own else Identities(self, lambda child: Chain(child, self))
+        )
+        links: list[Link] = [
+            self._check_result, self._use_task, self._supply_input, self._retry, self._check_call
+        ]  # fmt: skip
+        self.inner_links: Send = self._exchange
         for link in reversed(links):
-            self._below_identity = functools.partial(link, self._below_identity)
+            self.inner_links = functools.partial(link, self.inner_links)
         self.send = self._with_outer_links()
-        self.catalog = Catalog(connector, self.send)
+        self.catalog: Catalog = Catalog(connector, self.send)
         self.tasks: TaskLink = TaskLink(
             connector, self.catalog, self.answer, own.tasks if own else None
         )
         self.timeout, self.retry = options.timeout, options.retry
         self.meta: Json = {}
-        self._own = own or self
-        self._identities: Identities[Chain] = (
-            own._identities if own else Identities(connector, lambda child: Chain(child, self))
-        )
         recording.register(self)
 
     def relink(self) -> None:
@@ -106,20 +107,13 @@ class Chain:
         self.catalog.start_over(self.send)
 
     def _with_outer_links(self) -> Send:
-        send = self._below_identity
+        send = self.inner_links
         if self.connector.route.takes_identity:
             send = functools.partial(self._choose_identity, send)
         send = functools.partial(self._trace, send)
         if recorder := recording.recorder:
             send = functools.partial(recorder.send, self, send)
         return functools.partial(self._run_middleware, send) if self.options.middleware else send
-
-    def for_identity(self, identity: Identity, busy_with: Call | None = None) -> Chain:
-        """The chain of the same client whose connection and listings are those of `identity`."""
-        own = self._own
-        return (
-            own if identity == own.connector.identity else self._identities.get(identity, busy_with)
-        )
 
     def with_defaults(self, **defaults: Any) -> Chain:
         """The same links, with another `timeout`, `retry` or `meta` for new calls."""
@@ -200,7 +194,8 @@ class Chain:
         recorder = recording.recorder
         return recorder.connect(self, connect, call) if recorder else connect(call)
 
-    # The links, outermost first.
+    # The links, outermost first. A feature that most calls do not use has a file of its own, and
+    # its link here only decides whether to enter it.
 
     def _run_middleware(self, send: Send, call: Call) -> Steps[Json]:
         call = dataclasses.replace(call, sender=self.connector.identity)
@@ -210,40 +205,25 @@ class Chain:
         return trace(self.connector, send, call) if API_MODULE in sys.modules else send(call)
 
     def _choose_identity(self, send: Send, call: Call) -> Steps[Json]:
-        """Go on down the chain of the call's identity, which its headers may have changed."""
-        if not (call.headers or self.connector.parent):
-            return send(call)
-        identity = self.connector.identity.adding_credentials(call.headers)
-        if identity != self.connector.identity:
-            if call.method == "resources/subscribe":
-                message = "To subscribe for a user, call subscribe() on their with_options() view."
-                raise ConfigError(message, server=call.server)
-            self.catalog.serves_others |= bool(self.options.middleware)
-        return self._send_as(identity, call)
-
-    def _send_as(self, identity: Identity, call: Call) -> Steps[Json]:
-        chain = self.for_identity(identity, busy_with=call)
-        try:
-            return (yield from chain._below_identity(call))
-        finally:
-            chain.connector.calls.discard(call)
+        may_be_another = call.headers or self.connector.parent
+        return self.identities.send(self, call) if may_be_another else send(call)
 
     def _check_result(self, send: Send, call: Call) -> Steps[Json]:
-        refusal = None
-        try:
-            result = yield from send(call)
-        except (RemoteError, TaskRequired) as error:
-            refusal = error
-        if refusal:  # the link of tasks is entered only here, so that other calls do not pay for it
-            result = yield from self.tasks.run_if_demanded(refusal, send, call)
-        elif call.as_task and (call.tool is None or created_task(result, call.server)):
+        result = yield from send(call)
+        kind = result.get("resultType", "complete")
+        if (call.as_task or kind == "task") and is_about_task(call, result):
             return result
-        if (kind := result.get("resultType", "complete")) != "complete":
-            if kind == "task" and "_meta" in call.params:  # a `request()` that asked for it itself
-                return result
+        if kind != "complete":
             raise _violation(call, f"the unknown resultType {excerpt(repr(kind))}")
         self._check_output(call, result)
         return result
+
+    def _use_task(self, send: Send, call: Call) -> Steps[Json]:
+        try:
+            return (yield from send(call))
+        except (RemoteError, TaskRequired) as error:
+            refusal = error
+        return (yield from self.tasks.run_if_demanded(refusal, send, call))
 
     def _supply_input(self, send: Send, call: Call) -> Steps[Json]:
         """Send the call again with our answers, for as long as the server asks for input."""

@@ -629,7 +629,7 @@ class Client(Caller, Closing):
             return self._own_chain
         # Looked up each time, since an idle identity may be dropped, and a fork drops them all.
         client, identity, defaults = self._view
-        chain = client._own_chain.for_identity(identity)
+        chain = client._own_chain.identities.chain_for(identity)
         return chain.with_defaults(**defaults) if defaults else chain
 
     def _tool_params(self, name: str | Tool, arguments: Arguments) -> Json:

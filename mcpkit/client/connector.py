@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import itertools
 import logging
 import threading
 import time
@@ -274,18 +273,14 @@ class Connector:
         return bool(listens) and self.route.takes_identity and not self.closed.is_set()
 
     def _reconnect(self) -> Steps[None]:
-        for failures in itertools.count(1):
-            try:
-                yield from self.connect(Deadline(None))
-                return
-            except MCPError as error:
-                if not (error.transient and self._is_listening()):
-                    if self._is_listening():
-                        self.scheduler.notifications.post(
-                            log.warning, "Stopped listening: %s", error
-                        )
-                    return
-            yield from self.scheduler.sleep(Deadline(backoff(_RELISTEN, failures)))
+        def choose_delay(error: MCPError, attempt: int) -> float | None:
+            return backoff(_RELISTEN, attempt) if error.transient and self._is_listening() else None
+
+        try:
+            yield from self.scheduler.retry(lambda: self.connect(Deadline(None)), choose_delay)
+        except MCPError as error:
+            if self._is_listening():
+                self.scheduler.notifications.post(log.warning, "Stopped listening: %s", error)
 
     def _back_off(self) -> None:
         since = time.monotonic() - self._started_at
@@ -319,23 +314,21 @@ class Connector:
     def _renew(self, era: Era, uri: str) -> Steps[None]:
         deadline, connection = Deadline(self.options.timeout), era.connection
         call = Call(self.name, "resources/subscribe", {"uri": uri}, deadline=deadline)
-        for attempt in itertools.count(1):
-            try:
+
+        def subscribe() -> Steps[None]:
+            if uri in self.subscriptions:
                 yield from era.request(call)
-                return
-            except MCPError as error:
-                if connection.ended:
-                    return  # the next connection will try again
-                delay = retry_delay(self.options.retry, error, attempt, deadline, harmless=True)
-                if delay is None:
-                    self.subscriptions.pop(uri, None)
-                    connection.deliver(
-                        log.warning, "A subscription could not be renewed: %s", error
-                    )
-                    return
-            yield from self.scheduler.sleep(Deadline(delay))
-            if uri not in self.subscriptions:
-                return
+
+        def choose_delay(error: MCPError, attempt: int) -> float | None:
+            delay = retry_delay(self.options.retry, error, attempt, deadline, harmless=True)
+            return None if connection.ended else delay
+
+        try:
+            yield from self.scheduler.retry(subscribe, choose_delay)
+        except MCPError as error:
+            if not connection.ended:  # or else the next connection will try again
+                self.subscriptions.pop(uri, None)
+                connection.deliver(log.warning, "A subscription could not be renewed: %s", error)
 
     def _discard(self, connection: Connection) -> None:
         connection.close_when_idle()

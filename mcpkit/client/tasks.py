@@ -81,6 +81,13 @@ def created_task(result: Json, server: str) -> Json | None:
     return task
 
 
+def is_about_task(call: Call, result: Json) -> bool:
+    """Whether `result` describes a task that `call` asked for, and is not a tool's result."""
+    if call.as_task:
+        return call.tool is None or created_task(result, call.server) is not None
+    return "_meta" in call.params  # a `request()` may have asked for a task by itself
+
+
 def task_request(model: Call, method: str, task_id: str, **changes: Any) -> Call:
     """A request about a task, with the meta, headers and deadline of the call that it serves."""
     fields = {"params": {"taskId": task_id}, "on_progress": None, "retried": [], **changes}
@@ -248,20 +255,21 @@ class _Poller:
 
     def _poll(self) -> Steps[Json]:
         deadline = self.call.deadline
-        for attempt in itertools.count(1):
+
+        def poll_once() -> Steps[Json]:
             limit = Deadline(min(deadline.remaining(), _POLL_SECONDS))
             request = self._request("tasks/get", deadline=limit, retry=_ONCE)
-            try:
-                with deadline.paused_with(limit):  # a login stops both clocks
-                    task = yield from self.send(request)
-                break
-            except MCPError as error:
-                may_pass = error.transient or (isinstance(error, Timeout) and deadline.remaining())
-                if not may_pass or attempt == _PERSISTENT.attempts:
-                    raise
-                pause = max(error.retry_after or 0, backoff(_PERSISTENT, attempt))
-            yield from self.connector.scheduler.sleep(Deadline(min(pause, deadline.remaining())))
-        return task
+            with deadline.paused_with(limit):  # a login stops both clocks
+                return (yield from self.send(request))
+
+        def choose_delay(error: MCPError, attempt: int) -> float | None:
+            may_pass = error.transient or (isinstance(error, Timeout) and deadline.remaining())
+            if not may_pass or attempt == _PERSISTENT.attempts:
+                return None
+            pause = max(error.retry_after or 0, backoff(_PERSISTENT, attempt))
+            return min(pause, deadline.remaining())
+
+        return self.connector.scheduler.retry(poll_once, choose_delay)
 
     def _supply_input(self, task: Json) -> Steps[bool]:
         """True if answers were sent, so that the next poll need not wait."""

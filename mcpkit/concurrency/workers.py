@@ -26,7 +26,7 @@ from mcpkit.concurrency.futures import (
     wait,
 )
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConfigError
+from mcpkit.errors import ConfigError, MCPError
 
 T = TypeVar("T")
 
@@ -244,6 +244,19 @@ class Scheduler:
                 yield from wait(awake, until)
         finally:
             self._sleepers.discard(awake)
+
+    def retry(
+        self, attempt: Callable[[], Steps[T]], choose_delay: Callable[[MCPError, int], float | None]
+    ) -> Steps[T]:
+        """Run `attempt()` until it succeeds, or `choose_delay(error, failures)` gives None."""
+        failures = 0
+        while True:
+            try:
+                return (yield from attempt())
+            except MCPError as error:
+                if (delay := choose_delay(error, failures := failures + 1)) is None:
+                    raise
+            yield from self.sleep(Deadline(delay))
 
     def close(self) -> None:
         """Wake the sleepers, so that they find their client closed, and end the threads."""
