@@ -264,7 +264,7 @@ class Content(View):
     @property
     def text(self) -> str:
         """Its text, or that of the resource it embeds; else an empty string."""
-        return self._body._string("text")
+        return _text_of(self)
 
     @property
     def data(self) -> bytes | None:
@@ -316,6 +316,12 @@ class Content(View):
         return f"<Content {excerpt(self.type)} {excerpt(self.text or self.mime_type)!r}>"
 
 
+def _text_of(piece: Json) -> str:
+    embedded = piece.get("resource")
+    text = (embedded if isinstance(embedded, dict) else piece).get("text")
+    return text if isinstance(text, str) else ""
+
+
 def _decoded(text: str | bytes) -> bytes:
     """Takes either alphabet, line breaks and missing padding. Anything else would give junk."""
     if isinstance(text, str) and (uri := _DATA_URI.match(text)):
@@ -334,13 +340,13 @@ class _Result(View):
 
     @property
     def content(self) -> list[Content]:
-        """Every piece of the result, in order."""
-        return [Content(piece) for piece in objects(self.get("content"))]
+        """Every piece of the result, in order. A prompt has one for each message."""
+        return list(map(Content, self._pieces()))
 
     @property
     def text(self) -> str:
         """The text of all pieces, joined by newlines."""
-        return "\n".join(text for piece in self.content if (text := piece.text))
+        return "\n".join(filter(None, map(_text_of, self._pieces())))
 
     def json(self) -> Any:
         """The text, parsed as JSON; a list if it comes in several pieces.
@@ -348,7 +354,7 @@ class _Result(View):
         Raises:
             InvalidResult: The text is not JSON.
         """
-        texts = [text for piece in self.content if (text := piece.text)] or [""]
+        texts = list(filter(None, map(_text_of, self._pieces()))) or [""]
         try:
             values = [json.loads(text) for text in texts]
         except (ValueError, RecursionError):
@@ -382,6 +388,9 @@ class _Result(View):
                 problems.append(error)
         message = f"The result does not fit {type_name(kind)}: {problems[0]}"
         raise InvalidResult(message, result=self)
+
+    def _pieces(self) -> list[Json]:
+        return objects(self.get("content"))
 
     def _readings(self) -> Iterator[Any]:
         """The data that the result may stand for, the likeliest first."""
@@ -452,10 +461,8 @@ class ResourceResult(_Result):
 
     __slots__ = ()
 
-    @property
-    def content(self) -> list[Content]:
-        """Every piece of the resource, in order."""
-        return [Content(piece) for piece in objects(self.get("contents"))]
+    def _pieces(self) -> list[Json]:
+        return objects(self.get("contents"))
 
     @property
     def data(self) -> bytes:
@@ -473,10 +480,8 @@ class PromptResult(_Result):
         """Its messages, each with ``role`` and ``content``."""
         return objects(self.get("messages"))
 
-    @property
-    def content(self) -> list[Content]:
-        """The content of each message, in order."""
-        return [Content(as_object(message.get("content"))) for message in self.messages]
+    def _pieces(self) -> list[Json]:
+        return [as_object(message.get("content")) for message in self.messages]
 
     def _repr_html_(self) -> str:
         pieces = []

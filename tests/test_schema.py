@@ -305,7 +305,10 @@ def test_the_quick_check_never_accepts_what_jsonschema_refuses(dialect):
         quick = mcpkit.schema.QuickCompiler(schema, True).of(schema, budget)
         ours, theirs = Schema(schema, trusted=True), dialect(schema)
         for value in [random_value(rng) for _ in range(10)]:
-            is_valid, is_certain = theirs.is_valid(value), quick(value, budget)
+            is_valid, is_certain = (
+                theirs.is_valid(value),
+                mcpkit.schema.passes(quick, value, budget),
+            )
             budget.followed.clear()
             assert is_valid or not is_certain, (schema, value)
             assert (ours.problem(value) is None) == is_valid, (schema, value)

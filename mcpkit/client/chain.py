@@ -76,11 +76,14 @@ class Chain:
         is_recorded: A cassette may stand in for the server.
     """
 
+    connector: Connector
+    catalog: Catalog
+    inner_links: Send
     is_recorded = True
 
     def __init__(self, connector: Connector, own: Chain | None = None) -> None:
         """`own` is the client's own chain, if this one is for another identity."""
-        self.connector: Connector = connector
+        self.connector = connector
         self.options = options = connector.options
         self.scheduler = connector.scheduler
         self.identities: Identities[Chain] = (
@@ -89,11 +92,11 @@ class Chain:
         links: list[Link] = [
             self._check_result, self._use_task, self._supply_input, self._retry, self._check_call
         ]  # fmt: skip
-        self.inner_links: Send = self._exchange
+        self.inner_links = self._exchange
         for link in reversed(links):
             self.inner_links = functools.partial(link, self.inner_links)
         self.send = self._with_outer_links()
-        self.catalog: Catalog = Catalog(connector, self.send)
+        self.catalog = Catalog(connector, self.send)
         self.tasks: TaskLink = TaskLink(
             connector, self.catalog, self.answer, own.tasks if own else None
         )

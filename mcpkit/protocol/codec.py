@@ -20,6 +20,7 @@ from mcpkit.text import excerpt, is_secret
 MAX_DEPTH = 200
 
 _PLAIN = frozenset({str, int, bool, type(None)})
+_NAMES = frozenset({str})
 
 
 class _NotJson(Exception):
@@ -46,6 +47,10 @@ def to_json(value: Any, what: str, server: str | None = None) -> Any:
 
 def to_json_object(value: Any, what: str, server: str) -> dict[str, Any]:
     """Like `to_json`, for what must be an object. None gives an empty one."""
+    if type(value) is dict:
+        flat = value.copy()
+        if _NAMES.issuperset(map(type, flat)) and _PLAIN.issuperset(map(type, flat.values())):
+            return flat  # the usual case, found without a loop in Python
     copy = {} if value is None else to_json(value, what, server)
     if not isinstance(copy, dict):
         message = f'The {what} for "{server}" must be a dict, not {type(value).__name__}.'

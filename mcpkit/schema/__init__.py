@@ -13,6 +13,7 @@ import operator
 import re
 import time
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 from mcpkit.lifecycle import no_fork
@@ -81,14 +82,14 @@ class Schema:
             if self._trusted:
                 raise
             log.debug("Skipping a schema that cannot be applied: %s", type(error).__name__)
-            self._quick = lambda value, budget: True
+            self._quick = {kind: [] for kind in _ANY}
         return None
 
     def _is_certainly_valid(self, value: Any, budget: Budget) -> bool:
         try:
             if self._quick is None:
                 self._quick = QuickCompiler(self._schema, self._trusted).of(self._schema, budget)
-            return self._quick(value, budget)
+            return passes(self._quick, value, budget)
         except (TypeError, RecursionError):  # a bound that is no number, or too deep a value
             return False
 
@@ -100,7 +101,9 @@ class Schema:
             budget.allow(self._allowance)  # the import is not the schema's fault
         parts = QuickCompiler(None, self._trusted)
         problem: str | None = self._full.problem(
-            value, budget.check_clock, lambda part, item: parts.of(part, budget)(item, budget)
+            value,
+            budget.check_clock,
+            lambda part, item: passes(parts.of(part, budget), item, budget),
         )
         if problem and not self._trusted:
             budget.allow(5 * self._allowance)  # checking a schema is slow, but is done only once
@@ -141,8 +144,22 @@ class Budget:
             self._large_value = None
 
 
-#: True if the value is certainly valid. False says nothing.
-Check = Callable[[Any, Budget], bool]
+Test = Callable[[Any, Budget], bool]
+#: A compiled schema: the tests for each type of value. A type that is missing is never certain.
+Check = dict[type, list[Test]]
+
+
+def passes(check: Check, value: Any, budget: Budget) -> bool:
+    """True if the value is certainly valid. False says nothing."""
+    budget.steps -= 1
+    if budget.steps < 0:
+        budget.check_clock()
+    if (tests := check.get(type(value))) is None:
+        return False
+    for test in tests:  # noqa: SIM110  (`all` takes twice as long)
+        if not test(value, budget):
+            return False
+    return True
 
 
 class QuickCompiler:
@@ -154,22 +171,9 @@ class QuickCompiler:
         self._checks: dict[int, Check] = {}
 
     def of(self, schema: Any, budget: Budget) -> Check:
-        if known := self._checks.get(id(schema)):
-            return known
-        by_type: dict[type, list[Check]] = {}  # a type that is missing is never certain
-
-        def check(value: Any, budget: Budget) -> bool:
-            budget.steps -= 1
-            if budget.steps < 0:
-                budget.check_clock()
-            if (tests := by_type.get(type(value))) is None:
-                return False
-            for test in tests:  # noqa: SIM110  (`all` takes twice as long)
-                if not test(value, budget):
-                    return False
-            return True
-
-        self._checks[id(schema)] = check  # before its parts, which may refer back to it
+        if id(schema) in self._checks:
+            return self._checks[id(schema)]
+        check = self._checks[id(schema)] = {}  # before its parts, which may refer back to it
         budget.check_clock()
         try:
             rules = {} if schema is True else schema
@@ -177,16 +181,16 @@ class QuickCompiler:
             names = [names] if isinstance(names, str) else names
             tests = [test for keyword in rules for test in self._tests(keyword, rules, budget)]
             for kind in {kind for name in names for kind in _TYPES[name]}:
-                by_type[kind] = [test for kinds, test in tests if kind in kinds]
+                check[kind] = [test for kinds, test in tests if kind in kinds]
             if rules.get("nullable") is True:  # as in the full check
-                by_type[type(None)] = []
+                check[type(None)] = []
         except (LookupError, AttributeError, TypeError, ValueError):
             pass  # a sloppy schema, or one that is beyond this check
         return check
 
     def _tests(
         self, keyword: str, schema: Any, budget: Budget
-    ) -> Iterator[tuple[tuple[type, ...], Check]]:
+    ) -> Iterator[tuple[tuple[type, ...], Test]]:
         """One keyword's tests, each with the types of value that it applies to."""
         rule, of = schema[keyword], functools.partial(self.of, budget=budget)
         if not self._trusted and keyword in ("pattern", "patternProperties", "uniqueItems"):
@@ -200,17 +204,17 @@ class QuickCompiler:
             yield (dict,), lambda value, _: value.keys() >= names
         elif keyword in ("items", "propertyNames"):
             each, kind = of(rule), list if keyword == "items" else dict
-            yield (kind,), lambda value, budget: all(each(item, budget) for item in value)
+            yield (kind,), lambda value, budget: all(passes(each, item, budget) for item in value)
         elif keyword == "prefixItems":
             row = list(map(of, rule))
-            yield (list,), lambda value, b: all(c(v, b) for c, v in zip(row, value, strict=False))
+            yield (list,), lambda value, budget: all(map(passes, row, value, repeat(budget)))
         elif keyword in ("enum", "const"):
             listed = rule if keyword == "enum" else [rule]
             choices = {(type(one), one) for one in listed if not isinstance(one, (list, dict))}
             yield _ANY, lambda v, _: type(v) not in (list, dict) and (type(v), v) in choices
         elif keyword in ("anyOf", "allOf"):
             branches, enough = list(map(of, rule)), any if keyword == "anyOf" else all
-            yield _ANY, lambda value, budget: enough(one(value, budget) for one in branches)
+            yield _ANY, lambda value, budget: enough(passes(one, value, budget) for one in branches)
         elif keyword == "$ref":
             yield _ANY, functools.partial(_follow_once, of(self._target(rule)))
         elif compare := _NUMBER_BOUNDS.get(keyword):
@@ -243,8 +247,11 @@ class QuickCompiler:
 
 
 def _has_valid_members(members: dict[str, Check], rest: Check, value: Any, budget: Budget) -> bool:
-    for name, member in value.items():  # noqa: SIM110  (`all` takes twice as long)
-        if not members.get(name, rest)(member, budget):
+    budget.steps -= len(value)
+    for name, member in value.items():
+        check = members.get(name, rest)
+        # Most members need only be of the right type, so they are spared a call.
+        if check.get(type(member)) != [] and not passes(check, member, budget):
             return False
     return True
 
@@ -254,5 +261,5 @@ def _follow_once(target: Check, value: Any, budget: Budget) -> bool:
     key = id(target), id(value)
     if key not in budget.followed:
         budget.followed[key] = False  # for a reference that leads back to itself
-        budget.followed[key] = target(value, budget)
+        budget.followed[key] = passes(target, value, budget)
     return budget.followed[key]
