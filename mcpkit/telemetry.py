@@ -27,7 +27,7 @@ API_MODULE = "opentelemetry.context"
 _BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
 _NAMED = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 # These take too many values for a metric, or may be sensitive.
-_SPAN_ONLY = re.compile(
+_SPAN_ONLY = (
     r"jsonrpc\.request\.id|mcp\.resource\.uri|client\..*|gen_ai\.tool\.call\..*"
     r"|gen_ai\.(usage\..*|conversation\.id|response\.finish_reasons)"
 )
@@ -158,7 +158,7 @@ def _parent_and_links(meta: Json) -> tuple[Any, list[Any]]:
 
 
 def _record(name: str, seconds: float, attributes: Json) -> None:
-    kept = {key: value for key, value in attributes.items() if not _SPAN_ONLY.fullmatch(key)}
+    kept = {key: value for key, value in attributes.items() if not re.fullmatch(_SPAN_ONLY, key)}
     _histogram(_api().metrics.get_meter_provider(), name).record(seconds, _present(kept))
 
 

@@ -1,15 +1,17 @@
-"""Making other people's text fit for a log, an error or a terminal."""
+"""Making other people's text fit for a log, an error, a terminal or a Python name."""
 
 from __future__ import annotations
 
+import keyword
 import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from mcpkit.lifecycle import no_fork
 
 HIDDEN = "***"
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 _SECRET_NAME = re.compile(
     r"(?<!progress)token(?!s)|secret|passw|credential|authorization|cookie|(api|private|access).?key"
     r"|(^|(?<!idempotency)[-_])(key|pat|pass|auth|dsn)$|assertion|verifier",
@@ -19,7 +21,7 @@ _SECRET_NAME = re.compile(
 
 def printable(text: str) -> str:
     """Spell out control characters other than newline and tab, so that none reaches a terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def excerpt(text: str, limit: int = 200) -> str:
@@ -56,3 +58,27 @@ def suggestion(name: str, known: Any, likeness: float = 0.6) -> str:
 
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f' Did you mean "{excerpt(close[0])}"?' if close else ""
+
+
+def identifier(name: str) -> str:
+    """The nearest name that Python accepts after a dot."""
+    if not name.isascii():
+        with no_fork:
+            import unicodedata
+        name = unicodedata.normalize("NFKC", name)  # as Python does to the names in source code
+    spelling = name if name.isidentifier() else re.sub(r"\W", "_", name, flags=re.ASCII)
+    if not spelling[:1].isalpha():
+        spelling = f"x{spelling}"
+    return f"{spelling}_" if keyword.iskeyword(spelling) else spelling
+
+
+def identifiers(names: Iterable[str], reserved: Collection[str] = ()) -> dict[str, str]:
+    """Each name by its Python spelling. One that needs no change keeps it, whatever is listed."""
+    spelled = {name: identifier(name) for name in names}
+    found = {name: name for name in spelled if spelled[name] == name and name not in reserved}
+    for name, spelling in sorted(spelled.items()):
+        if found.get(name) != name:
+            while spelling in found or spelling in reserved:
+                spelling += "_"
+            found[spelling] = name
+    return found

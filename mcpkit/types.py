@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, overload
-from urllib.parse import unquote_to_bytes
 
 from mcpkit.display import notebook
 from mcpkit.errors import InvalidArguments, InvalidResult, MessageTooLarge
@@ -21,7 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R", "Resource", "ResourceTemplate")
 
 # Some servers send a whole data: URI where the protocol wants bare base64.
-_DATA_URI = re.compile(r"\s*data:([^,]{0,200}?)(;base64)?,", re.IGNORECASE)
+_DATA_URI = r"(?i)\s*data:([^,]{0,200}?)(;base64)?,"
 
 
 def objects(value: Any) -> list[Json]:
@@ -278,7 +277,7 @@ class Content(View):
     @property
     def mime_type(self) -> str:
         """Its media type, or an empty string."""
-        uri = _DATA_URI.match(self._encoded) if isinstance(self._encoded, str) else None
+        uri = re.match(_DATA_URI, self._encoded) if isinstance(self._encoded, str) else None
         return (uri and uri[1].partition(";")[0]) or self._body._string("mimeType")
 
     @property
@@ -324,7 +323,9 @@ def _text_of(piece: Json) -> str:
 
 def _decoded(text: str | bytes) -> bytes:
     """Takes either alphabet, line breaks and missing padding. Anything else would give junk."""
-    if isinstance(text, str) and (uri := _DATA_URI.match(text)):
+    if isinstance(text, str) and (uri := re.match(_DATA_URI, text)):
+        with no_fork:
+            from urllib.parse import unquote_to_bytes
         text = unquote_to_bytes(text[uri.end() :])
         if not uri[2]:
             return text

@@ -32,10 +32,9 @@ _RELISTEN = Retry(attempts=4, max_backoff=30.0)
 # A stream that lasted this long was healthy, and is opened again at once.
 _HEALTHY_SECONDS = 0.5
 # What restarted servers answer, as an ordinary error, to a session that they no longer know.
-_NO_SESSION = re.compile(
-    r"(Bad Request: )?(Server not initialized|Session not found)\.?"
-    r'|method "[\w/]+" is invalid during session initialization',
-    re.IGNORECASE,
+_NO_SESSION = (
+    r"(?i)(Bad Request: )?(Server not initialized|Session not found)\.?"
+    r'|method "[\w/]+" is invalid during session initialization'
 )
 
 
@@ -117,7 +116,7 @@ class SessionEra(Era):
             connection.scheduler.start(self.request(call))
 
     def mend(self, error: MCPError, call: Call) -> bool:
-        if not (isinstance(error, RemoteError) and _NO_SESSION.fullmatch(error.message)):
+        if not (isinstance(error, RemoteError) and re.fullmatch(_NO_SESSION, error.message)):
             return False
         self.connection.retire(error)
         # Unlike an HTTP status, these words could come from a tool that has run.

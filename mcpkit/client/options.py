@@ -48,9 +48,9 @@ def record_of(
     return CallRecord(call.server, str(call.tool), duration, len(call.retried) + 1, outcome, error)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Options:
-    """`Client` describes each."""
+    """`Client` describes each. They never change."""
 
     timeout: float | None
     retry: Retry

@@ -9,8 +9,8 @@ from typing import Any
 
 from mcpkit.client.caller import Caller
 from mcpkit.errors import InvalidArguments, MCPError, UnknownTool
-from mcpkit.stubs.hints import ToolHints, identifier, identifiers
-from mcpkit.text import excerpt, suggestion
+from mcpkit.lifecycle import no_fork
+from mcpkit.text import excerpt, identifier, identifiers, suggestion
 from mcpkit.types import Tool, ToolList, ToolResult, detached
 
 
@@ -108,6 +108,9 @@ class Toolbox:
 
 def _function(caller: Caller, tool: Tool) -> Callable[..., ToolResult]:
     """Frameworks read the signature, the annotations or the docstring, so all three agree."""
+    with no_fork:
+        from mcpkit.stubs.hints import ToolHints
+
     hints = ToolHints(tool)
     wire_names = {spelling: member.name for spelling, member in hints.arguments.items()}
 

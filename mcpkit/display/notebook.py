@@ -12,7 +12,7 @@ from mcpkit.lifecycle import no_fork
 from mcpkit.text import printable
 
 _MOST_CHARACTERS = 100_000  # more than this makes a browser stall
-_MEDIA = re.compile(r"(image|audio)/[\w.+-]+", re.ASCII)
+_MEDIA = r"(?a)(image|audio)/[\w.+-]+"
 _STYLE = 'style="text-align: left; vertical-align: top; white-space: {}"'
 _WRAPPED, _UNWRAPPED = _STYLE.format("pre-wrap"), _STYLE.format("pre")
 
@@ -43,7 +43,7 @@ def heading(words: str) -> str:
 
 def player(data: bytes | None, mime_type: str) -> str | None:
     """The element that shows an image or plays audio. None for other data."""
-    if data is None or not (media := _MEDIA.match(mime_type)):
+    if data is None or not (media := re.match(_MEDIA, mime_type)):
         return None
     # Scripts do not run in an <img>, so SVG is safe here too.
     source = f'src="data:{media[0]};base64,{base64.b64encode(data).decode()}"'

@@ -166,10 +166,8 @@ _decode = json.JSONDecoder().decode
 
 _VERSION = rb'\s*"jsonrpc"\s*:\s*"2.0"\s*'
 _ID = rb'\s*"id"\s*:\s*(\d{1,18})\s*'
-_ID_FIRST = re.compile(
-    rb'\s*\{(?:%s,)?%s,(?:%s,)?\s*"(?:result|error)"' % (_VERSION, _ID, _VERSION)
-)
-_ID_LAST = re.compile(rb'[]}"]\s*,%s(?:,%s)?\}\s*\Z' % (_ID, _VERSION))
+_ID_FIRST = rb'\s*\{(?:%s,)?%s,(?:%s,)?\s*"(?:result|error)"' % (_VERSION, _ID, _VERSION)
+_ID_LAST = rb'[]}"]\s*,%s(?:,%s)?\}\s*\Z' % (_ID, _VERSION)
 
 
 def size_of(value: Any) -> int:
@@ -227,7 +225,8 @@ def reply_after_noise(line: bytes | bytearray) -> Any:
 def reply_id(data: bytes | bytearray) -> int | None:
     """The id of a reply that cannot be parsed, if it stands at either edge, as is usual."""
     start, end = bytes(data[:256]), bytes(data[-256:])
-    match = _ID_FIRST.match(start) or (b'"method"' not in start + end and _ID_LAST.search(end))
+    may_be_last = b'"method"' not in start + end
+    match = re.match(_ID_FIRST, start) or (may_be_last and re.search(_ID_LAST, end))
     return int(match[1]) if match else None
 
 

@@ -10,7 +10,6 @@ import functools
 import logging
 import math
 import operator
-import re
 import time
 from collections.abc import Callable, Iterator
 from itertools import repeat
@@ -43,10 +42,11 @@ _NUMBER_BOUNDS = {
     "exclusiveMaximum": operator.lt,
 }
 # The keywords that can refuse a value and that the quick check does not know.
-_LEFT_TO_JSONSCHEMA = re.compile(
-    r"oneOf|not|if|contains|multipleOf|additionalItems|pattern|patternProperties"
-    r"|unevaluated\w+|dependen\w+|\$\w+Ref"
-)
+_LEFT_TO_JSONSCHEMA = {
+    "oneOf", "not", "if", "contains", "multipleOf", "additionalItems", "pattern",
+    "patternProperties", "unevaluatedItems", "unevaluatedProperties", "dependencies",
+    "dependentRequired", "dependentSchemas", "$dynamicRef", "$recursiveRef",
+}  # fmt: skip
 
 
 class Schema:
@@ -227,7 +227,7 @@ class QuickCompiler:
         elif keyword == "uniqueItems" and rule:
             yield (list,), lambda value, _: len({v for v in value if type(v) is str}) == len(value)
         elif (
-            _LEFT_TO_JSONSCHEMA.fullmatch(keyword)
+            keyword in _LEFT_TO_JSONSCHEMA
             or (keyword == "$schema" and "draft-03" in rule)
             or (keyword in ("$id", "id") and schema is not self._root)  # it moves what "#" means
         ):
@@ -236,7 +236,7 @@ class QuickCompiler:
     def _target(self, reference: str) -> Any:
         """The subschema that a plain pointer, such as "#/$defs/Name", leads to."""
         start, *names = reference.split("/")
-        if start != "#" or re.search("[~%]", reference):
+        if start != "#" or "~" in reference or "%" in reference:
             raise LookupError(reference)
         target = self._root
         for name in names:

@@ -7,44 +7,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import keyword
 import operator
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, cast
 from urllib.parse import unquote
 
 from mcpkit.lifecycle import no_fork
-from mcpkit.text import printable
+from mcpkit.text import identifier, identifiers, printable
 from mcpkit.types import Json, Tool, as_object, objects
 
 # References let a short schema stand for a type of any size. Past these limits it is `Any`.
 _MAX_DEPTH = 32
 _MAX_OPERATORS = 100
-
-
-def identifier(name: str) -> str:
-    """The nearest name that Python accepts after a dot."""
-    if not name.isascii():
-        with no_fork:
-            import unicodedata
-        name = unicodedata.normalize("NFKC", name)  # as Python does to the names in source code
-    spelling = name if name.isidentifier() else re.sub(r"\W", "_", name, flags=re.ASCII)
-    if not spelling[:1].isalpha():
-        spelling = f"x{spelling}"
-    return f"{spelling}_" if keyword.iskeyword(spelling) else spelling
-
-
-def identifiers(names: Iterable[str], reserved: Collection[str] = ()) -> dict[str, str]:
-    """Each name by its Python spelling. One that needs no change keeps it, whatever is listed."""
-    spelled = {name: identifier(name) for name in names}
-    found = {name: name for name in spelled if spelled[name] == name and name not in reserved}
-    for name, spelling in sorted(spelled.items()):
-        if found.get(name) != name:
-            while spelling in found or spelling in reserved:
-                spelling += "_"
-            found[spelling] = name
-    return found
 
 
 class Hint(NamedTuple):

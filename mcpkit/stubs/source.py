@@ -6,8 +6,8 @@ import ast
 import textwrap
 from collections.abc import Iterable
 
-from mcpkit.stubs.hints import Property, Record, ToolHints, class_name, identifier, identifiers
-from mcpkit.text import printable
+from mcpkit.stubs.hints import Property, Record, ToolHints, class_name
+from mcpkit.text import identifier, identifiers, printable
 from mcpkit.types import Tool
 
 MARK = "Written by `mcpkit stubs`"

@@ -24,8 +24,7 @@ from mcpkit.errors import (
     UnknownTool,
     copy_of,
 )
-from mcpkit.stubs.hints import identifier
-from mcpkit.text import excerpt, suggestion
+from mcpkit.text import excerpt, identifier, suggestion
 from mcpkit.types import Tool
 
 T = TypeVar("T")
