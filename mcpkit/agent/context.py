@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from mcpkit.agent.copies import watched_copy
 from mcpkit.agent.history import last_step, message
 from mcpkit.errors import ConfigError
 from mcpkit.types import Json
@@ -38,7 +38,9 @@ class ContextBuilder:
 
     def build(self, messages: Sequence[Json]) -> list[Json]:
         """The messages to send, given the system prompt and the whole transcript."""
-        return Window(self._max_chars, self._max_result_chars, copies=False).fit([], messages)
+        return _ContextWindow(self._max_chars, self._max_result_chars, copies=False).fit(
+            [], messages
+        )
 
 
 def context_for_run(builder: ContextBuilder) -> Callable[[list[Json], list[Json]], list[Json]]:
@@ -47,12 +49,12 @@ def context_for_run(builder: ContextBuilder) -> Callable[[list[Json], list[Json]
     It gives copies, so that a hook or adapter which edits them leaves the transcript alone.
     """
     if getattr(builder.build, "__func__", None) is ContextBuilder.build:
-        return Window(builder._max_chars, builder._max_result_chars, copies=True).fit
-    whole = Window(sys.maxsize, sys.maxsize, copies=True)
+        return _ContextWindow(builder._max_chars, builder._max_result_chars, copies=True).fit
+    whole = _ContextWindow(sys.maxsize, sys.maxsize, copies=True)
     return lambda system, transcript: builder.build(whole.fit(system, transcript))
 
 
-class Window:
+class _ContextWindow:
     """The part of a growing transcript that fits. Each message is measured and copied only once."""
 
     def __init__(self, max_chars: int, max_result_chars: int, *, copies: bool) -> None:
@@ -152,3 +154,57 @@ def _size(messages: Sequence[Json]) -> int:
         size += len(each["content"]) + _IMAGE_CHARS * len(each.get("images", ()))
         size += sum(len(json.dumps(each[name])) for name in ("tool_calls", "echo") if name in each)
     return size
+
+
+# A hook or adapter may edit the messages of a request, and that must change no later request.
+# Copying or comparing all the messages for each request would make a run's cost quadratic in its
+# steps. So requests share one copy of each message, which is made anew only after an edit.
+
+
+def watched_copy(value: Any, on_edit: Callable[[], object]) -> Any:
+    """A deep copy whose dicts and lists call `on_edit` before they change."""
+    copy: _WatchedDict | _WatchedList
+    if isinstance(value, dict):
+        copy = _WatchedDict({key: watched_copy(item, on_edit) for key, item in value.items()})
+    elif isinstance(value, list):
+        copy = _WatchedList(watched_copy(item, on_edit) for item in value)
+    else:
+        return value
+    copy.on_edit = on_edit
+    return copy
+
+
+def _reporting(*methods: Callable[..., Any]) -> list[Any]:
+    def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
+        def edit(self: _WatchedDict | _WatchedList, /, *args: Any, **options: Any) -> Any:
+            self.on_edit()
+            return method(self, *args, **options)
+
+        return edit
+
+    return [wrap(method) for method in methods]
+
+
+class _WatchedDict(dict[str, Any]):
+    __slots__ = ("on_edit",)
+    on_edit: Callable[[], object]
+
+    __setitem__, __delitem__, __ior__ = _reporting(dict.__setitem__, dict.__delitem__, dict.__ior__)
+    clear, pop, popitem = _reporting(dict.clear, dict.pop, dict.popitem)
+    setdefault, update = _reporting(dict.setdefault, dict.update)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # whoever copies or pickles it gets a plain one
+
+
+class _WatchedList(list[Any]):
+    __slots__ = ("on_edit",)
+    on_edit: Callable[[], object]
+
+    __setitem__, __delitem__ = _reporting(list.__setitem__, list.__delitem__)
+    __iadd__, __imul__, sort = _reporting(list.__iadd__, list.__imul__, list.sort)
+    append, extend, insert = _reporting(list.append, list.extend, list.insert)
+    clear, pop, remove, reverse = _reporting(list.clear, list.pop, list.remove, list.reverse)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)

@@ -5,9 +5,6 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from mcpkit.agent.adapters import anthropic, openai, responses
-from mcpkit.agent.adapters.anthropic_reply import call_in
-from mcpkit.agent.adapters.openai_reply import calls_in
-from mcpkit.agent.adapters.reply import string
 from mcpkit.agent.history import tool_message
 from mcpkit.agent.hooks import HookManager
 from mcpkit.agent.model import ToolCall, expect
@@ -16,7 +13,7 @@ from mcpkit.agent.turn import Turn
 from mcpkit.client.client import Client
 from mcpkit.client.group import ClientGroup, with_local_client
 from mcpkit.errors import ConfigError
-from mcpkit.types import Json, as_object, objects
+from mcpkit.types import Json
 
 Source = Client | ClientGroup | ToolRegistry
 
@@ -70,14 +67,9 @@ def run_openai_calls(
     reply = _plain(message)
     if (calls := responses.calls_in(reply)) is not None:
         return [responses.output_item(result, images) for result in _results(source, calls, hooks)]
-    if _tool_uses(_checked(reply)):
+    if anthropic.calls_in(_checked(reply)):
         raise ConfigError("This is a message of Anthropic's API. Use run_anthropic_calls().")
-    calls = []
-    for sent in calls_in(reply):
-        function = as_object(sent.get("function"))
-        name, arguments = string(function.get("name")), function.get("arguments")
-        calls.append(ToolCall.parse(name, arguments, id=string(sent.get("id"))))
-    return openai.result_messages(_results(source, calls, hooks), images)
+    return openai.result_messages(_results(source, openai.calls_in(reply), hooks), images)
 
 
 def run_anthropic_calls(
@@ -96,7 +88,7 @@ def run_anthropic_calls(
     reply = _plain(message)
     if responses.calls_in(reply) or _checked(reply).get("tool_calls"):
         raise ConfigError("This is a reply of OpenAI's API. Use run_openai_calls().")
-    calls = list(map(call_in, _tool_uses(reply)))
+    calls = anthropic.calls_in(reply)
     results = [anthropic.result_block(result) for result in _results(source, calls, hooks)]
     return [{"role": "user", "content": results}] if results else []
 
@@ -119,10 +111,6 @@ def _checked(message: Any) -> Json:
     if not isinstance(message, dict) or "choices" in message or "message" in message:
         raise ConfigError("Give the assistant's message: in a completion, choices[0].message.")
     return message
-
-
-def _tool_uses(message: Json) -> list[Json]:
-    return [block for block in objects(message.get("content")) if block.get("type") == "tool_use"]
 
 
 def _results(source: Source, calls: list[ToolCall], hooks: HookManager | None) -> list[Json]:

@@ -87,6 +87,10 @@ def with_images(message: Json, kept: list[Json]) -> Json:
     return {**message, "content": message["content"] + notes, "images": kept}
 
 
+def data_url(image: Json) -> str:
+    return f"data:{image['mime_type']};base64,{image['data']}"
+
+
 def _describe(data: bytes, label: str | None) -> tuple[str, int] | None:
     """The type and the longer side of an image that is within `LIMITS`."""
     if not 0 < len(data) <= _MAX_BYTES or _OTHER_FORMAT.match(data):

@@ -1,9 +1,8 @@
-"""The public loop: its settings, and the start and end of a run."""
+"""The public loop: its settings, and the ways to start a run."""
 
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import contextvars
 import functools
 import re
@@ -12,19 +11,18 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from mcpkit.agent.context import ContextBuilder
-from mcpkit.agent.control import RunCancelled, RunControl, RunFuture, active
-from mcpkit.agent.history import last_step, message, pending_calls, read_history
+from mcpkit.agent.control import RunControl, RunFuture, active
+from mcpkit.agent.history import last_step, message, read_history
 from mcpkit.agent.hooks import Block, Decision, HookManager
 from mcpkit.agent.images import ImageSource, read_image
 from mcpkit.agent.model import Agent, Event, LLMAdapter, RunResult, check_adapter, expect
 from mcpkit.agent.output import TypedOutput
 from mcpkit.agent.run import AgentRun, RunSettings
 from mcpkit.agent.sessions import Sessions
-from mcpkit.agent.spans import run_span
 from mcpkit.agent.tools import Clients, Functions, ToolExecutor, ToolRegistry, with_clients
-from mcpkit.concurrency.futures import Expired, start_thread
+from mcpkit.concurrency.futures import start_thread
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
-from mcpkit.errors import ConfigError, InvalidResult, ToolError
+from mcpkit.errors import ConfigError, ToolError
 from mcpkit.lifecycle import Closing
 from mcpkit.server import Context
 from mcpkit.types import Json
@@ -99,8 +97,10 @@ class AgenticLoop(Closing):
         else:
             self.tools = ToolRegistry(tools, mcp_clients=mcp_clients)
         self._owns_tools = self.tools is not tools
+        self._sessions = Sessions()
         self._settings = functools.partial(
             RunSettings,
+            sessions=self._sessions,
             max_iterations=max_iterations,
             stop_on=stop_on,
             output_retries=output_retries,
@@ -109,7 +109,6 @@ class AgenticLoop(Closing):
         self._max_total_tokens = max_total_tokens
         self._timeout = Deadline(timeout).seconds  # raises for a bad value
         self._on_event = on_event
-        self._sessions = Sessions()
         self._submitted: set[RunFuture] = set()
 
     def run(
@@ -280,6 +279,8 @@ class AgenticLoop(Closing):
     ) -> Callable[[], RunResult]:
         """Check a run's arguments now, and return the function that runs it."""
         earlier = None if history is None else read_history(history)
+        typed = None if output is None else TypedOutput(output)
+        # The public attributes are read now, since users may replace them between runs.
         settings = self._settings(
             llm=self.llm,
             tools=self.tools,
@@ -287,32 +288,7 @@ class AgenticLoop(Closing):
             hooks=self.hooks,
             context=self.context,
         )
-        agent_run = AgentRun(settings, control, None if output is None else TypedOutput(output))
-        result, session_id = control.result, control.session_id
-
-        @run_span(control)
-        def run() -> RunResult:
-            try:
-                with control.running(), contextlib.ExitStack() as stack:
-                    if session_id is not None:
-                        session = self._sessions.continued(session_id, result.messages, control)
-                        stack.enter_context(session)
-                    messages = result.messages if earlier is None else earlier
-                    result.messages[:] = _starting_messages(messages, prompt, decisions)
-                    result.finish_reason = agent_run.to_end(decisions)
-            except Expired:
-                result.finish_reason = "timeout"
-            except RunCancelled:
-                result.finish_reason = "cancelled"
-            except BaseException as error:
-                result.finish_reason = "error" if isinstance(error, Exception) else "interrupted"
-                if isinstance(error, ToolError | InvalidResult):  # they have a `result` already
-                    vars(error).setdefault("tool_result", error.result)
-                vars(error)["result"] = result
-                raise
-            return result
-
-        return run
+        return functools.partial(AgentRun(settings, control, typed).run, earlier, prompt, decisions)
 
 
 def _user_message(prompt: str | None, images: Sequence[ImageSource]) -> Json | None:
@@ -322,22 +298,3 @@ def _user_message(prompt: str | None, images: Sequence[ImageSource]) -> Json | N
         raise ConfigError("A prompt is a string that is not blank. Messages go in history=.")
     expect(isinstance(images, list | tuple), "images", "a list", images)
     return message("user", prompt, images=[read_image(each) for each in images])
-
-
-def _starting_messages(
-    messages: list[Json], prompt: Json | None, decisions: Mapping[str, Decision] | None
-) -> list[Json]:
-    pending = [call.id for call in pending_calls(messages)]
-    if prompt is not None:
-        for each in last_step(messages):
-            each.pop("pending", None)  # the user has moved on, so those calls will never run
-        return [*messages, prompt]
-    if not messages:
-        raise ConfigError("There is no conversation to go on with. Give a prompt.")
-    if decisions is None and pending:
-        raise ConfigError("The run is paused. Call resume(), or give a prompt to drop its calls.")
-    if decisions is not None and not pending:
-        raise ConfigError("No call is pending. resume() takes the messages of a paused run.")
-    if unknown := [id for id in decisions or () if id not in pending]:
-        raise ConfigError(f"No pending call has the id {unknown[0]!r}. Their ids are {pending}.")
-    return messages

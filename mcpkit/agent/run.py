@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 from mcpkit.agent import history
 from mcpkit.agent.context import ContextBuilder, context_for_run
-from mcpkit.agent.control import RunControl
+from mcpkit.agent.control import RunCancelled, RunControl
 from mcpkit.agent.hooks import Decision, HookManager, run_after_model, run_before_model
 from mcpkit.agent.model import (
     Event,
@@ -21,14 +22,16 @@ from mcpkit.agent.model import (
     ToolCall,
     with_distinct_ids,
 )
-from mcpkit.agent.model import RunResult as RunResult  # older pickles name it here
+from mcpkit.agent.model import RunResult as RunResult  # released pickles name it here
 from mcpkit.agent.output import TypedOutput
 from mcpkit.agent.results import failure
-from mcpkit.agent.spans import complete_in_span
+from mcpkit.agent.sessions import Sessions
+from mcpkit.agent.spans import complete_in_span, run_span
 from mcpkit.agent.tools import ToolExecutor, ToolRegistry
 from mcpkit.agent.turn import Turn
-from mcpkit.concurrency.futures import Future
+from mcpkit.concurrency.futures import Expired, Future
 from mcpkit.concurrency.workers import Workers
+from mcpkit.errors import ConfigError, InvalidResult, ToolError
 from mcpkit.types import Json, Tool
 
 T = TypeVar("T")
@@ -43,6 +46,7 @@ class RunSettings:
     executor: ToolExecutor
     hooks: HookManager
     context: ContextBuilder
+    sessions: Sessions
     max_iterations: int
     stop_on: Sequence[str]
     output_retries: int
@@ -60,16 +64,45 @@ class AgentRun:
         self._settings = settings
         self._control = control
         self._result = control.result
+        # Read now: a sub-agent later takes its parent's id, but must not continue that session.
+        self._session_id = control.session_id
         self._output = output
         self._fit = context_for_run(settings.context)
         self._worker = Workers("agent", 1)
         self._streamed: list[str] = []
 
-    def to_end(self, decisions: Mapping[str, Decision] | None) -> str:
-        """Fill in the result, after resuming if there are `decisions`. Returns why the run ended.
+    def run(
+        self,
+        earlier: list[Json] | None,
+        prompt: Json | None,
+        decisions: Mapping[str, Decision] | None,
+    ) -> RunResult:
+        """Go on from the `earlier` messages, or the session's, with a `prompt` or `decisions`."""
+        control, result = self._control, self._result
+        with run_span(control):
+            try:
+                with control.running(), self._session():
+                    messages = result.messages if earlier is None else earlier
+                    result.messages[:] = _starting_messages(messages, prompt, decisions)
+                    result.finish_reason = self._to_end(decisions)
+            except Expired:
+                result.finish_reason = "timeout"
+            except RunCancelled:
+                result.finish_reason = "cancelled"
+            except BaseException as error:
+                result.finish_reason = "error" if isinstance(error, Exception) else "interrupted"
+                if isinstance(error, ToolError | InvalidResult):  # they have a `result` already
+                    vars(error).setdefault("tool_result", error.result)
+                vars(error)["result"] = result
+                raise
+        return result
 
-        Raises what `RunControl.check` does.
-        """
+    def _session(self) -> contextlib.AbstractContextManager[None]:
+        if self._session_id is None:
+            return contextlib.nullcontext()
+        return self._settings.sessions.continued(self._session_id, self._control)
+
+    def _to_end(self, decisions: Mapping[str, Decision] | None) -> str:
         try:
             reason = None if decisions is None else self._resume(decisions)
             while reason is None:
@@ -81,9 +114,9 @@ class AgentRun:
     def _limit_reached(self) -> str | None:
         if self._control.is_over_budget():
             return "max_total_tokens"
-        return (
-            "max_iterations" if self._result.iterations >= self._settings.max_iterations else None
-        )
+        if self._result.iterations >= self._settings.max_iterations:
+            return "max_iterations"
+        return None
 
     def _step(self) -> str | None:
         request, output = self._request(), self._output
@@ -188,11 +221,8 @@ class AgentRun:
             return "paused"
         if self._control.is_stopped:
             return "stopped"
-        done = [
-            name
-            for name, each in history.answered_calls(result.messages)
-            if not each.get("is_error")
-        ]
+        answered = history.answered_calls(result.messages)
+        done = [name for name, answer in answered if not answer.get("is_error")]
         is_last = any(fnmatch.fnmatchcase(name, p) for name in done for p in settings.stop_on)
         return "stop_on" if is_last else None
 
@@ -206,3 +236,22 @@ class AgentRun:
     def _show_text(self, text: str) -> None:
         self._streamed.append(text)
         self._control.emit(Event("text", text=text))
+
+
+def _starting_messages(
+    messages: list[Json], prompt: Json | None, decisions: Mapping[str, Decision] | None
+) -> list[Json]:
+    pending = [call.id for call in history.pending_calls(messages)]
+    if prompt is not None:
+        for each in history.last_step(messages):
+            each.pop("pending", None)  # the user has moved on, so those calls will never run
+        return [*messages, prompt]
+    if not messages:
+        raise ConfigError("There is no conversation to go on with. Give a prompt.")
+    if decisions is None and pending:
+        raise ConfigError("The run is paused. Call resume(), or give a prompt to drop its calls.")
+    if decisions is not None and not pending:
+        raise ConfigError("No call is pending. resume() takes the messages of a paused run.")
+    if unknown := [id for id in decisions or () if id not in pending]:
+        raise ConfigError(f"No pending call has the id {unknown[0]!r}. Their ids are {pending}.")
+    return messages

@@ -31,9 +31,9 @@ class Sessions:
             self._transcripts.pop(id, None)
 
     @contextlib.contextmanager
-    def continued(self, id: str, messages: list[Json], control: RunControl) -> Iterator[None]:
-        """Wait for the session, fill `messages` with it, and store them however the run ends."""
-        owner, loaded = object(), False
+    def continued(self, id: str, control: RunControl) -> Iterator[None]:
+        """Wait for the session, give the run its messages, and store them however the run ends."""
+        messages, owner, loaded = control.result.messages, object(), False
         try:
             with self._changed:
                 try:

@@ -36,7 +36,7 @@ class Turn:
         hooks: HookManager,
         control: RunControl | None = None,
     ) -> None:
-        self.outcomes = [_with(call, call.result or failure(_NOT_STARTED)) for call in calls]
+        self.outcomes = [_with_result(call, call.result or failure(_NOT_STARTED)) for call in calls]
         self.pending: list[ToolCall] = []  # the deferred calls, once all the others have ended
         self._calls = calls
         self._submit = submit
@@ -63,7 +63,7 @@ class Turn:
                     return
                 call, is_deferred = self._check(call, tools, decisions or {})
                 if is_deferred:
-                    self.outcomes[index] = _with(call, failure(NOT_APPROVED))
+                    self.outcomes[index] = _with_result(call, failure(NOT_APPROVED))
                     deferred.append(call)
                 else:
                     waiting.append((index, call))
@@ -93,7 +93,9 @@ class Turn:
         """The call as it is to run, or with a result that refuses it; and whether it must wait."""
         if call.name not in tools:
             hint = suggestion(excerpt(call.name), tools)
-            return _with(call, failure(f'There is no tool "{excerpt(call.name)}".{hint}')), False
+            return _with_result(
+                call, failure(f'There is no tool "{excerpt(call.name)}".{hint}')
+            ), False
         call = dataclasses.replace(call, tool=tools[call.name])
         if call.id in decisions:
             return decided(call, decisions[call.id]), False
@@ -107,7 +109,7 @@ class Turn:
         if call.result is not None:
             self._record(index, call)
             return
-        self.outcomes[index] = _with(call, failure(_CANCELLED))
+        self.outcomes[index] = _with_result(call, failure(_CANCELLED))
         try:
             future = self._submit(call)
         except Exception as error:
@@ -123,8 +125,8 @@ class Turn:
             error = future.exception()
             if error is None:
                 # If a hook that redacts the result raises, the model must not see the result.
-                self.outcomes[index] = _with(call, failure(_WITHHELD))
-            call = _with(call, future.result() if error is None else result_of_error(error))
+                self.outcomes[index] = _with_result(call, failure(_WITHHELD))
+            call = _with_result(call, future.result() if error is None else result_of_error(error))
         self._record(index, call)
 
     def _record(self, index: int, call: ToolCall) -> None:
@@ -132,5 +134,5 @@ class Turn:
         self._control.emit(Event("tool_end", call=call))
 
 
-def _with(call: ToolCall, result: ToolResult) -> ToolCall:
+def _with_result(call: ToolCall, result: ToolResult) -> ToolCall:
     return dataclasses.replace(call, result=result)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import mcpkit
 from mcpkit.agent import Agent, ModelRequest, OpenAIAdapter
-from mcpkit.agent.adapters.anthropic_reply import AnthropicReplyBuilder
-from mcpkit.agent.adapters.openai_reply import OpenAIReplyBuilder
+from mcpkit.agent.adapters.anthropic import AnthropicReplyBuilder
+from mcpkit.agent.adapters.openai import OpenAIReplyBuilder
 from tests.support.models import Answer, calls, chunk, events, piece, says
 
 HI = [{"role": "user", "content": "Hi"}]

@@ -29,7 +29,7 @@ from mcpkit.agent import (
     context,
     current_run,
 )
-from mcpkit.agent.copies import watched_copy
+from mcpkit.agent.context import watched_copy
 from mcpkit.demo import server as demo
 from tests.support.models import Answer, Scripted, blocks, chunk, events, says
 from tests.support.waiting import PATIENCE

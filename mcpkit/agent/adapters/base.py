@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import dataclasses
 import json
 import os
+import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcpkit.agent.adapters.failures import as_model_error, refusal, reported, without_refused_part
 from mcpkit.agent.adapters.reply import ReplyBuilder
 from mcpkit.agent.history import for_origin
-from mcpkit.agent.images import within_limits
+from mcpkit.agent.images import with_images, within_limits
 from mcpkit.agent.model import ModelError, ModelReply, ModelRequest
 from mcpkit.client.options import check_retry
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConfigError, ConnectionLost, MCPError
+from mcpkit.errors import ConfigError, ConnectionLost, MCPError, MCPWarning
 from mcpkit.protocol import codec
 from mcpkit.retry import Retry
-from mcpkit.text import excerpt
-from mcpkit.types import Json, as_object
+from mcpkit.text import HIDDEN, excerpt
+from mcpkit.types import Json, as_object, objects
 from mcpkit.wire.http import HTTP_OPTIONS, HTTPSession, Response, retrying
 from mcpkit.wire.urls import origin, shown
 
@@ -38,9 +40,15 @@ _OUR_NAMES = {
     "defaultheaders": "headers",
     "maxretries": "retry",
 }
+_LONGEST_WAIT = 120.0
+_TRANSIENT_KINDS = ("overloaded_error", "rate_limit_error", "api_error", "server_error")
+_ADVICE = {
+    401: " Check the API key.",
+    404: " Check the model's name and the base URL, which often ends in /v1.",
+}
 
 
-class HTTPAdapter(abc.ABC):
+class HTTPModelAdapter(abc.ABC):
     """Holds only settings: each request has its own connection, so there is nothing to close."""
 
     _prefix: str  # of its environment variables
@@ -96,9 +104,12 @@ class HTTPAdapter(abc.ABC):
             try:
                 return self._post(request, deadline)
             except ModelError as error:
-                if (reduced := without_refused_part(request, error)) is None:
+                if (reduced := _without_refused_part(request, error)) is None:
                     raise
                 request = reduced
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._model!r} at {shown(self._url)}>"
 
     def _post(self, request: ModelRequest, deadline: Deadline) -> ModelReply:
         messages = within_limits(list(for_origin(self._origin, request.messages)))
@@ -116,16 +127,13 @@ class HTTPAdapter(abc.ABC):
                 with http.send("POST", self._url, deadline, body=body) as response:
                     return self._read(response, new_builder(), on_text)
             except MCPError as error:
-                failure = as_model_error(error, self._api_key)
+                failure = _as_model_error(error, self._api_key)
                 failure.transient &= not has_streamed  # text that was shown cannot be taken back
                 raise failure from None
 
         with contextlib.closing(self._session()) as http:
             request.abandoned.add_done_callback(lambda _: http.close())
             return retrying(attempt, self._retry, deadline, harmless=True, stop=http.closed)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._model!r} at {shown(self._url)}>"
 
     @abc.abstractmethod
     def _path(self, base: str) -> str: ...
@@ -178,7 +186,7 @@ class HTTPAdapter(abc.ABC):
     ) -> ModelReply:
         name = self._name
         if not response.ok:
-            raise refusal(response, name)
+            raise _refusal(response, name)
         if response.content_type == "text/event-stream":
             _read_stream(response, builder, on_text, name)
             advice = ""
@@ -202,7 +210,7 @@ def _read_stream(
             if event.data.strip() == b"[DONE]":
                 return
             if event.type == "error":
-                raise reported(event.data, name)
+                raise _reported(event.data, name)
             if text := builder.add(_checked(event.data, name)):
                 on_text(text)
             if event.type == "message_stop":
@@ -215,10 +223,88 @@ def _read_stream(
 def _checked(data: bytes | bytearray, name: str) -> Json:
     parsed = as_object(codec.decode(data, name))
     if parsed.get("error"):
-        raise reported(data, name)
+        raise _reported(data, name)
     return parsed
 
 
 def _encoded(body: Json) -> bytes:
     # APIs refuse half a surrogate pair, which any tool's text may hold; here it becomes "?".
     return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+# What a failure means, and whether to try again.
+
+
+def _refusal(response: Response, name: str) -> ModelError:
+    """The error for a status other than 2xx."""
+    http_error, status = response.error(), response.status
+    details = _details(http_error.body)
+    told = http_error.args[0]
+    if "message" in details:
+        told = f'"{name}" answered HTTP {status}: {excerpt(str(details["message"]), 500)}'
+    error = ModelError(told + _ADVICE.get(status, ""), status=status, server=name)
+    error.retry_after = http_error.retry_after
+    with contextlib.suppress(ValueError):
+        if (milliseconds := float(response.headers.get("retry-after-ms", ""))) >= 0:
+            error.retry_after = milliseconds / 1000
+    is_soon = (error.retry_after or 0) <= _LONGEST_WAIT
+    error.transient = _is_transient(status) and is_soon and not _is_out_of_credit(details)
+    return error
+
+
+def _reported(data: bytes | bytearray, name: str) -> ModelError:
+    """The error for one that came inside a 200 response."""
+    text = data.decode(errors="replace")
+    details = _details(text)
+    transient = details.get("type") in _TRANSIENT_KINDS or _is_transient(details.get("code"))
+    return ModelError(
+        f'"{name}" failed while answering: {excerpt(str(details.get("message") or text), 500)}',
+        transient=transient and not _is_out_of_credit(details),
+        server=name,
+    )
+
+
+def _without_refused_part(request: ModelRequest, error: ModelError) -> ModelRequest | None:
+    """The request without the earlier reasoning or tools' images that `error` complains of.
+
+    They stay in the conversation, so it could otherwise never go on. None if there are none.
+    """
+    if error.status not in (400, 413, 422):
+        return None
+    told, messages = str(error).replace(f'"{error.server}"', "").lower(), request.messages
+    if re.search("signature|reasoning", told) and any(each.get("echo") for each in messages):
+        part, messages = "earlier reasoning", [{**each, "echo": {}} for each in messages]
+    elif "image" in told or error.status == 413:
+        part = "tools' images"
+        messages = [with_images(m, []) if m["role"] == "tool" else m for m in messages]
+    if messages == request.messages:
+        return None
+    warnings.warn(f"Asking again without the {part}: {error}", MCPWarning, stacklevel=2)
+    return dataclasses.replace(request, messages=messages)
+
+
+def _as_model_error(error: MCPError, api_key: str) -> ModelError:
+    """One kind of error for callers to catch, which never quotes the key."""
+    if not isinstance(error, ModelError):
+        error = ModelError(error.args[0], transient=error.transient, server=error.server)
+    if len(api_key) >= 8:  # a shorter one is a placeholder, and may be any word
+        error.args = (error.args[0].replace(api_key, HIDDEN),)
+    return error
+
+
+def _details(body: str) -> Json:
+    try:
+        parsed = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    whole = next(iter(objects(parsed)), as_object(parsed))  # Gemini wraps it in a list
+    error = whole.get("error", whole)
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _is_transient(status: Any) -> bool:
+    return type(status) is int and (status in (408, 409, 429) or 500 <= status < 600)
+
+
+def _is_out_of_credit(details: Json) -> bool:
+    return "insufficient_quota" in (details.get("code"), details.get("type"))

@@ -7,6 +7,7 @@ from typing import Any
 
 from mcpkit.agent.adapters.openai import result_messages
 from mcpkit.agent.adapters.reply import string
+from mcpkit.agent.images import data_url
 from mcpkit.agent.model import ToolCall
 from mcpkit.agent.results import failure
 from mcpkit.types import Json, as_object, objects
@@ -43,7 +44,6 @@ def output_item(result: Json, images: bool) -> Json:
     """`result` is a tool's message in the format of a history."""
     output = result_messages([result], images)[0]["content"]
     if images and result.get("images"):
-        urls = [f"data:{image['mime_type']};base64,{image['data']}" for image in result["images"]]
-        parts = [{"type": "input_image", "image_url": url} for url in urls]
+        parts = [{"type": "input_image", "image_url": data_url(each)} for each in result["images"]]
         output = [{"type": "input_text", "text": output}, *parts]
     return {"type": "function_call_output", "call_id": result["tool_call_id"], "output": output}
