@@ -85,6 +85,21 @@ def copy_of(error: E, **changes: Any) -> E:
     return own
 
 
+def stored_name(error: MCPError) -> str:
+    """The name of the nearest class of this module, under which a file can hold `error`."""
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == __name__)
+
+
+def stored_error(name: str, message: str, fields: dict[str, Any]) -> MCPError:
+    """The error that a file holds. An unknown `name`, as from a later release, gives MCPError."""
+    kind = globals().get(name)
+    if not (isinstance(kind, type) and issubclass(kind, MCPError)):
+        kind = MCPError
+    error = _blank_error(kind, (message,))  # the constructors differ, and some add to the text
+    vars(error).update({"server": None, "outcome_unknown": False, **fields})
+    return error
+
+
 class Timeout(MCPError, TimeoutError):
     """The deadline passed."""
 

@@ -15,6 +15,7 @@ from mcpkit.lifecycle import no_fork
 from mcpkit.storage.records import Records
 from mcpkit.storage.secret_file import SecretFile
 from mcpkit.storage.store import StoreError
+from mcpkit.storage.waiting import keep_trying
 from mcpkit.types import Json
 
 # Longer than a refresh and its saving can take, so that a lease ends early only with its holder.
@@ -110,16 +111,15 @@ class TokenRecord:
     def _save(
         self, before: Json | None, after: Json | None, lease: contextlib.ExitStack, seconds: float
     ) -> None:
-        deadline = Deadline(seconds)
-        while True:
-            try:
-                # If the lease has expired and someone else has written, their record stays.
-                self._records.update(self.name, lambda now: after if now == before else now)
-                break
-            except StoreError:
-                if deadline.expired() or self._stop.wait(_SAVE_POLL):
-                    _unsaved[self._id] = functools.partial(self._save, before, after, lease, 0)
-                    raise
+        def write() -> None:
+            # If the lease has expired and someone else has written, their record stays.
+            self._records.update(self.name, lambda now: after if now == before else now)
+
+        try:
+            keep_trying(write, StoreError, Deadline(seconds), _SAVE_POLL, self._stop)
+        except StoreError:
+            _unsaved[self._id] = functools.partial(self._save, before, after, lease, 0)
+            raise
         lease.close()
 
     def _save_unsaved(self) -> None:

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator
 
 from mcpkit.concurrency.futures import Future, start_thread
 from mcpkit.concurrency.workers import Workers
+from mcpkit.deadline import Deadline
 from mcpkit.errors import INTERNAL_ERROR, RemoteError
 from mcpkit.lifecycle import close_at_exit
 from mcpkit.server.task_records import WORKER_SECONDS, TaskRecords, new_id, with_status
 from mcpkit.storage.store import StoreError
+from mcpkit.storage.waiting import keep_trying
 from mcpkit.types import Json
 
 log = logging.getLogger("mcpkit.server")
@@ -114,17 +116,16 @@ class TaskRunner:
             self._forget(run)
 
     def _finish(self, run: TaskRun, change: Change) -> None:
-        """Write the outcome, riding out a short failure of the store."""
-        give_up_at = time.monotonic() + WORKER_SECONDS
-        while True:
-            try:
-                self._write(run, change)
-                return
-            except StoreError as error:
-                if change is not _outcome_lost and time.monotonic() > give_up_at:
-                    log.error("The outcome of a task is lost: %s", error)
-                    change = _outcome_lost  # it is small, so a nearly full store may take it
-                time.sleep(_TICK_SECONDS)
+        """Write the outcome. If the store stays down, record its loss once the store is back."""
+
+        def write(change: Change, deadline: Deadline) -> None:
+            keep_trying(lambda: self._write(run, change), StoreError, deadline, _TICK_SECONDS)
+
+        try:
+            write(change, Deadline(WORKER_SECONDS))
+        except StoreError as error:
+            log.error("The outcome of a task is lost: %s", error)
+            write(_outcome_lost, Deadline(None))  # it is small, so a nearly full store may take it
 
     def _write(self, run: TaskRun, change: Change) -> bool:
         """Apply `change` if the task still waits for this run, and say whether it did."""

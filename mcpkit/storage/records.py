@@ -11,15 +11,17 @@ import threading
 from collections.abc import Callable, Iterator
 
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ClientClosed, ConfigError, Timeout
+from mcpkit.errors import ConfigError
 from mcpkit.storage.redis import RedisStore
 from mcpkit.storage.sqlite import SQLiteStore
 from mcpkit.storage.store import Store, StoreError
+from mcpkit.storage.waiting import wait_for_lock
 from mcpkit.text import excerpt
 from mcpkit.types import Json
 
 StoreOption = str | os.PathLike[str] | Store
 
+_BUILT_IN = (SQLiteStore, RedisStore)
 _LEASE_POLL = 0.05
 _CONFLICT_SECONDS = 10.0
 
@@ -54,8 +56,7 @@ class Records:
     store: Store
 
     def __str__(self) -> str:
-        is_ours = isinstance(self.store, SQLiteStore | RedisStore)
-        return str(self.store) if is_ours else type(self.store).__name__
+        return str(self.store) if isinstance(self.store, _BUILT_IN) else type(self.store).__name__
 
     def get(self, key: str) -> Json | None:
         return self._parse(key, self._get(key))
@@ -94,12 +95,12 @@ class Records:
         `deadline` and `stop` end the wait for it. It is not reentrant.
         """
         holder = json.dumps({"holder": secrets.token_hex(16)})
+
+        def take() -> bool:
+            return not self._get(key) and self._set(key, None, holder, seconds)
+
         try:  # This covers the waiting too, since Ctrl-C may come just as the lease is acquired.
-            while self._get(key) or not self._set(key, None, holder, seconds):
-                if deadline.expired():
-                    raise Timeout(f"Timed out waiting for another worker's lock in {self}.")
-                if stop.wait(_LEASE_POLL):
-                    raise ClientClosed(f"Closed while waiting for a lock in {self}.")
+            wait_for_lock(take, self, deadline, _LEASE_POLL, stop)
             yield
         finally:
             with contextlib.suppress(StoreError):  # then it expires
@@ -123,10 +124,9 @@ class Records:
             yield
         except Exception as error:
             # The text of a database library's error may quote the value, so a user's is left out.
-            is_ours = isinstance(self.store, SQLiteStore | RedisStore)
-            why = (
-                excerpt(str(error)).rstrip(".") if is_ours else f"it raised {type(error).__name__}"
-            )
+            why = f"it raised {type(error).__name__}"
+            if isinstance(self.store, _BUILT_IN):
+                why = excerpt(str(error)).rstrip(".")
             raise StoreError(f"Cannot {verb} the store {self}: {why}.") from error
 
     def _parse(self, key: str, text: str | None) -> Json | None:

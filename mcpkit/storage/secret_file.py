@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import json
 import os
 import stat
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ClientClosed, ConfigError, Timeout
+from mcpkit.errors import ConfigError, Timeout
 from mcpkit.lifecycle import no_fork
+from mcpkit.storage.waiting import keep_trying, wait_for_lock
 
 T = TypeVar("T")
 
@@ -126,13 +127,9 @@ class SecretFile:
         target = Path(os.path.realpath(self.path))
         # A lock object of its own for each use, so that threads exclude each other as processes do.
         lock = filelock.FileLock(f"{target}{purpose and '.'}{purpose}.lock", mode=0o600)
+        take = functools.partial(self._try_to_take, lock, target.parent)
         try:  # This covers the waiting too, since Ctrl-C may come just as the lock is acquired.
-            while not self._try_to_take(lock, target.parent):
-                if deadline.expired():
-                    holder = "another thread or process"
-                    raise Timeout(f"Timed out waiting for {holder} to free {self.path}.")
-                if (stop or threading.Event()).wait(_LOCK_POLL):
-                    raise ClientClosed(f"Closed while waiting for {self.path}.")
+            wait_for_lock(take, self.path, deadline, _LOCK_POLL, stop)
             yield
         finally:
             lock.release()
@@ -185,15 +182,12 @@ def _draft(target: Path, size: int) -> Iterator[Callable[[bytes], None]]:
 
 
 def _when_not_in_use(action: Callable[[], T]) -> T:
+    def attempt() -> T:
+        with _sharing:
+            return action()
+
     deadline = Deadline(_SHARING_SECONDS)
-    while True:
-        try:
-            with _sharing:
-                return action()
-        except PermissionError:
-            if deadline.expired():
-                raise
-        time.sleep(_LOCK_POLL)
+    return keep_trying(attempt, PermissionError, deadline, _LOCK_POLL)
 
 
 def _encode(content: dict[str, Any]) -> bytes:

@@ -1,31 +1,86 @@
-"""The store for one machine: a private SQLite file."""
+"""Private SQLite files: opening one, and the `Store` for one machine."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import os
-import random
+import stat
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from mcpkit.deadline import Deadline
 from mcpkit.lifecycle import no_fork
+from mcpkit.storage.waiting import keep_trying
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
 T = TypeVar("T")
 
-_APPLICATION_ID = int.from_bytes(b"mcpk", "big")
-_VERSION = 1
 _BUSY_SECONDS = 10.0
-_SETUP = (
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_VERSION}",
-    "CREATE TABLE records (key TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at REAL)",
-    "CREATE INDEX by_expiry ON records (expires_at)",
+_BUSY_POLL = 0.008
+
+
+class ForeignFile(ValueError):
+    """The file holds something else, so it must not be changed."""
+
+
+def open_database(path: str) -> Connection:
+    """Connect to a file that is created, if need be, for its owner alone.
+
+    The connection never waits for a lock, since SQLite's waiting blocks every greenlet.
+    """
+    with no_fork:
+        import sqlite3
+
+        # Only a new file is opened here. Closing a descriptor of one that is in use would release
+        # all the locks that this process has on it.
+        if not os.path.exists(path):
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise ForeignFile("it is not a regular file")
+        if not status.st_size:  # as `touch` leaves it; SQLite's journal gets the same mode
+            os.chmod(path, 0o600)
+        return sqlite3.connect(path, timeout=0, isolation_level=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class SQLiteFormat:
+    """One kind of file: the four bytes that mark it, its version, and the SQL that sets it up."""
+
+    mark: bytes
+    version: int
+    statements: tuple[str, ...]
+
+    def is_set_up(self, db: Connection) -> bool:
+        """False for an empty database. Raises ValueError for one that we must not use."""
+        if db.execute("PRAGMA application_id").fetchone()[0] != int.from_bytes(self.mark, "big"):
+            if db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise ForeignFile("it is a database of something else; name a file of its own")
+            return False
+        if db.execute("PRAGMA user_version").fetchone()[0] != self.version:
+            raise ValueError("it was written by a newer mcpkit; upgrade, or name another file")
+        return True
+
+    def set_up(self, db: Connection) -> None:
+        """Create the tables if the database is empty. Call it in an exclusive transaction."""
+        if not self.is_set_up(db):
+            db.execute(f"PRAGMA application_id = {int.from_bytes(self.mark, 'big')}")
+            db.execute(f"PRAGMA user_version = {self.version}")
+            for statement in self.statements:
+                db.execute(statement)
+
+
+_FORMAT = SQLiteFormat(
+    b"mcpk",
+    version=1,
+    statements=(
+        "CREATE TABLE records (key TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at REAL)",
+        "CREATE INDEX by_expiry ON records (expires_at)",
+    ),
 )
 
 
@@ -40,16 +95,14 @@ class SQLiteStore:
 
     def get(self, key: str) -> str | None:
         return self._transaction(
-            "DEFERRED", lambda db: _select(db, key) if _is_set_up(db) else None
+            "DEFERRED", lambda db: _select(db, key) if _FORMAT.is_set_up(db) else None
         )
 
     def compare_and_set(
         self, key: str, old: str | None, new: str | None, ttl: float | None
     ) -> bool:
         def write(db: Connection) -> bool:
-            if not _is_set_up(db):
-                for statement in _SETUP:
-                    db.execute(statement)
+            _FORMAT.set_up(db)
             if _select(db, key) != old:
                 return False
             now = time.time()
@@ -65,43 +118,21 @@ class SQLiteStore:
         with no_fork:
             import sqlite3
 
-        deadline = Deadline(_BUSY_SECONDS)
-        while True:
+        def attempt() -> T:
             try:
                 # A child forked while a connection is open would find the file locked for ever.
-                with no_fork:
-                    self._create()
-                    # SQLite's own waiting would hold up forks, and every greenlet under gevent.
-                    db = sqlite3.connect(self.path, timeout=0, isolation_level=None)
-                    with contextlib.closing(db), db:
-                        db.execute("PRAGMA secure_delete = ON")  # wipes deleted tokens
-                        db.execute(f"BEGIN {kind}")
-                        return work(db)
+                with no_fork, contextlib.closing(open_database(self.path)) as db, db:
+                    db.execute("PRAGMA secure_delete = ON")  # wipes deleted tokens
+                    db.execute(f"BEGIN {kind}")
+                    return work(db)
             except sqlite3.OperationalError as error:
-                if "locked" not in str(error) or deadline.expired():
-                    raise
-            time.sleep(random.uniform(0.001, 0.01))
+                if "locked" in str(error):
+                    raise BlockingIOError(str(error)) from None
+                raise
 
-    def _create(self) -> None:
-        """SQLite would make the file readable by all. Its journal gets the file's mode."""
-        if not os.path.isfile(self.path):
+        if not os.path.exists(self.path):
             os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
-            if os.path.exists(self.path) and not os.path.isfile(self.path):
-                raise OSError("it is not a regular file")
-            os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
-        if not os.path.getsize(self.path):  # as `touch` leaves it
-            os.chmod(self.path, 0o600)
-
-
-def _is_set_up(db: Connection) -> bool:
-    """False for an empty database. Raises for one that we must not use."""
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        if db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise ValueError("it is a database of something else; name a file of its own")
-        return False
-    if db.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
-        raise ValueError("it was written by a newer mcpkit; upgrade, or name another file")
-    return True
+        return keep_trying(attempt, BlockingIOError, Deadline(_BUSY_SECONDS), _BUSY_POLL)
 
 
 def _select(db: Connection, key: str) -> str | None:

@@ -16,11 +16,9 @@ import contextlib
 import json
 import re
 from pathlib import Path
-from typing import Any
 
-from mcpkit import errors
 from mcpkit.client.call import Call
-from mcpkit.errors import ConfigError, InvalidArguments, MCPError
+from mcpkit.errors import ConfigError, InvalidArguments, MCPError, stored_error, stored_name
 from mcpkit.protocol.codec import to_json
 from mcpkit.schema import Schema
 from mcpkit.types import Json, ToolResult
@@ -104,8 +102,7 @@ def without_local_port(name: str) -> str:
 
 
 def error_to_json(error: MCPError) -> Json:
-    kind = next(one for one in type(error).__mro__ if vars(errors).get(one.__name__) is one)
-    saved = {"type": kind.__name__, "text": str(error.args[0])}
+    saved = {"type": stored_name(error), "text": str(error.args[0])}
     for name, value in sorted(vars(error).items()):
         with contextlib.suppress(InvalidArguments):
             if name != "server" and not name.startswith("_"):
@@ -114,13 +111,7 @@ def error_to_json(error: MCPError) -> Json:
 
 
 def error_from_json(saved: Json, server: str) -> MCPError:
-    fields = dict(saved)
-    kind: Any = vars(errors).get(fields.pop("type"))
-    if not (isinstance(kind, type) and issubclass(kind, MCPError)):
-        kind = MCPError  # one of a later release
-    error: MCPError = kind.__new__(kind)  # the constructors differ, and some add to the text
-    MCPError.__init__(error, fields.pop("text"), server=server)
-    if isinstance(fields.get("result"), dict):
-        fields["result"] = ToolResult(fields["result"])
-    vars(error).update(fields)
-    return error
+    fields = {"server": server, **saved}
+    if isinstance(saved.get("result"), dict):
+        fields["result"] = ToolResult(saved["result"])
+    return stored_error(fields.pop("type"), fields.pop("text"), fields)

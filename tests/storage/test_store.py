@@ -1,5 +1,6 @@
 import contextlib
 import os
+import random
 import sqlite3
 import stat
 import subprocess
@@ -87,6 +88,19 @@ def test_unusable_file_is_reported_and_left_as_it_is(records, path, damage, told
         with pytest.raises(StoreError, match=rf"store\.db.*{told}"):
             use("a")
     assert path.read_bytes() == before
+
+
+def test_waiting_for_a_locked_file_leaves_the_programs_random_numbers_alone(
+    records, path, monkeypatch
+):
+    records.put("a", {})
+    monkeypatch.setattr("mcpkit.storage.sqlite._BUSY_SECONDS", 0.05)
+    before = random.getstate()
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(StoreError, match="database is locked"):
+            records.get("a")
+    assert random.getstate() == before
 
 
 def test_pipe_is_not_waited_on(records, path):

@@ -18,31 +18,28 @@ import itertools
 import json
 import os
 import sqlite3
-import stat
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from mcpkit import errors
 from mcpkit.client.batch.inputs import Columns
 from mcpkit.client.batch.results import BatchRow, Status
-from mcpkit.errors import ConfigError, MCPError
+from mcpkit.errors import ConfigError, MCPError, stored_error, stored_name
+from mcpkit.storage.sqlite import ForeignFile, SQLiteFormat, open_database
 from mcpkit.types import Json, ToolResult
 
-APPLICATION_ID = int.from_bytes(b"mcpB", "big")
-VERSION = 1
-_SCHEMA = f"""
-    BEGIN;
-    PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {VERSION};
-    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-    CREATE TABLE events (
-        call INTEGER NOT NULL, digest TEXT NOT NULL, status TEXT NOT NULL,
-        task TEXT, result TEXT, error TEXT
-    );
-    INSERT INTO settings VALUES ('salt', '"' || hex(randomblob(16)) || '"');
-    COMMIT;
-"""
+_FORMAT = SQLiteFormat(
+    b"mcpB",
+    version=1,
+    statements=(
+        "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        """CREATE TABLE events (
+            call INTEGER NOT NULL, digest TEXT NOT NULL, status TEXT NOT NULL,
+            task TEXT, result TEXT, error TEXT
+        )""",
+        """INSERT INTO settings VALUES ('salt', '"' || hex(randomblob(16)) || '"')""",
+    ),
+)
 
 _SECONDS_PER_FLUSH = 0.5
 _MOST_RESERVED = 4096
@@ -96,10 +93,9 @@ class Checkpoint:
         self._reserved: set[int] = set()
         self._reserved_at = 0.0
         with self._explained("open"):
-            self._create_privately()
-            self._db = sqlite3.connect(self.path, timeout=0, isolation_level=None)
+            self._db = open_database(self.path)
             try:
-                self._lock_and_check()
+                self._lock_and_set_up()
                 rows = self._db.execute("SELECT name, value FROM settings")
                 self._settings = {name: json.loads(value) for name, value in rows}
                 self._salt = bytes.fromhex(self._settings["salt"])
@@ -110,7 +106,7 @@ class Checkpoint:
     def close(self) -> None:
         self._db.close()
 
-    # What the file is for.
+    # Whose calls it holds.
 
     def bind(self, server: Any, user: Any, adopt: bool) -> None:
         """Make this the checkpoint of that server and user. Another's is taken only to `adopt`."""
@@ -204,38 +200,23 @@ class Checkpoint:
 
     def _write(self, settings: Iterable[tuple[str, str]]) -> None:
         db = self._db
-        try:
-            with db:  # commits, or rolls back
-                db.execute("BEGIN")
-                db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", self._unwritten)
-                if settings:
-                    db.executemany("REPLACE INTO settings VALUES (?, ?)", settings)
-        except sqlite3.Error as error:
-            raise self._cannot("write", error) from None
+        with self._explained("write"), db:  # commits, or rolls back
+            db.execute("BEGIN")
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", self._unwritten)
+            if settings:
+                db.executemany("REPLACE INTO settings VALUES (?, ?)", settings)
         self._unwritten.clear()
 
     # Opening.
 
-    def _create_privately(self) -> None:
-        # A file that exists is opened by SQLite alone: closing any descriptor of it would release
-        # the lock of another batch in this process.
-        with contextlib.suppress(FileExistsError):
-            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        if not stat.S_ISREG(os.stat(self.path).st_mode):
-            raise self._foreign()
-
-    def _lock_and_check(self) -> None:
+    def _lock_and_set_up(self) -> None:
+        if os.path.getsize(self.path) == 1:  # SQLite would take it for empty, and overwrite it
+            raise ForeignFile
         db = self._db
         db.execute("PRAGMA locking_mode = EXCLUSIVE")  # the system frees it if we are killed
-        [application] = db.execute("PRAGMA application_id").fetchone()
-        [version] = db.execute("PRAGMA user_version").fetchone()
-        if os.stat(self.path).st_size == 0:
-            os.chmod(self.path, 0o600)
-            db.executescript(_SCHEMA)
-        elif application != APPLICATION_ID:
-            raise self._foreign()
-        elif version != VERSION:
-            raise ConfigError(f"{self.path} was written by a newer mcpkit. Upgrade to use it.")
+        with db:
+            db.execute("BEGIN EXCLUSIVE")
+            _FORMAT.set_up(db)
         db.execute("PRAGMA journal_mode = WAL")
         db.executescript("BEGIN EXCLUSIVE; COMMIT; PRAGMA synchronous = NORMAL")
 
@@ -243,25 +224,19 @@ class Checkpoint:
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except MCPError:
-            raise
         except (sqlite3.Error, OSError, ValueError, KeyError) as error:
             if "database is locked" in str(error):
-                raise ConfigError(f"{self.path} is in use by another batch or program.") from None
-            if "not a database" in str(error):
-                raise self._foreign() from None
-            raise self._cannot(verb, error) from None
-
-    def _cannot(self, verb: str, error: Exception) -> ConfigError:
-        reason = getattr(error, "strerror", None) or error
-        return ConfigError(f"Cannot {verb} the checkpoint {self.path}: {reason}.")
-
-    def _foreign(self) -> ConfigError:
-        return ConfigError(f"{self.path} is not a batch's checkpoint. It was left as it is.")
+                message = f"{self.path} is in use by another batch or program."
+            elif isinstance(error, ForeignFile) or "not a database" in str(error):
+                message = f"{self.path} is not a batch's checkpoint. It was left as it is."
+            else:
+                reason = getattr(error, "strerror", None) or error
+                message = f"Cannot {verb} the checkpoint {self.path}: {reason}."
+            raise ConfigError(message) from None
 
 
 def _boot_time() -> float:
-    """Changes when the machine restarts. So it may when it sleeps, which errs on the safe side."""
+    """It changes when the machine restarts. Sleep may change it too, which only adds caution."""
     return time.time() - time.monotonic()
 
 
@@ -269,17 +244,10 @@ def _encode_error(error: BaseException) -> str:
     """JSON and not a pickle, so that opening a file never runs code."""
     if not isinstance(error, MCPError):
         return _encode(["MCPError", f"{type(error).__name__}: {error}", {"server": None}])
-    kind = next(one for one in type(error).__mro__ if one.__module__ == errors.__name__)
     fields = {name: getattr(error, name) for name in _ERROR_FIELDS if hasattr(error, name)}
-    return json.dumps([kind.__name__, error.args[0], fields], default=str)
+    return json.dumps([stored_name(error), error.args[0], fields], default=str)
 
 
 def _decode_error(text: str, result: ToolResult | None) -> MCPError:
     name, message, fields = json.loads(text)
-    kind = getattr(errors, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, MCPError)):
-        kind = MCPError
-    error: MCPError = kind.__new__(kind)
-    MCPError.__init__(error, message)
-    vars(error).update(fields, result=result)
-    return error
+    return stored_error(name, message, {**fields, "result": result})
