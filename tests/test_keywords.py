@@ -5,9 +5,11 @@ import inspect
 import pytest
 
 from mcpkit import Client, Server
+from mcpkit.auth.oauth import LoginKeywords
 from mcpkit.client import keywords
 from mcpkit.server.server import PromptKeywords, ToolKeywords
 from mcpkit.transports.keywords import TransportKeywords
+from mcpkit.wire.http import HTTP_OPTIONS
 
 
 @pytest.mark.parametrize(
@@ -27,3 +29,7 @@ def test_every_option_is_typed(typed, function):
     if any(one.kind is one.VAR_KEYWORD for one in parameters):
         taken |= TransportKeywords.__optional_keys__
     assert typed.__optional_keys__ == taken
+
+
+def test_a_login_takes_every_http_option_but_auth():
+    assert LoginKeywords.__optional_keys__ == set(HTTP_OPTIONS) - {"auth"}

@@ -30,7 +30,7 @@ def challenge_of(headers: Mapping[str, str]) -> Challenge:
 
 
 def read_challenge(header: str) -> Challenge:
-    """The Bearer and DPoP challenges as one. They may stand among those of other schemes."""
+    """The Bearer and DPoP challenges, merged. Those of other schemes are skipped."""
     scheme, named = "bearer", set()  # some servers leave the scheme out
     found: dict[str, dict[str, str]] = {"bearer": {}, "dpop": {}}
     for part in _PART.finditer(header):

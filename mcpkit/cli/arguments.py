@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
+from mcpkit.schema.references import local_target
 from mcpkit.text import excerpt
 from mcpkit.types import Json, as_object, objects
 
@@ -79,7 +80,7 @@ def typed_arguments(pairs: dict[str, list[str]], schema: Json) -> Json:
 
 
 def outline(field: Any, root: Json, seen: set[int], depth: int = 1) -> Iterator[str]:
-    """A line for each member of an object, with its own beneath. None is spelled out twice."""
+    """A line for each member of an object, then for its members. No object is shown twice."""
     for schema in _subschemas(field, root, through_lists=True):
         if id(schema) in seen or depth > _MAX_DEPTH:
             continue
@@ -103,8 +104,7 @@ def choices(field: Any, root: Json) -> list[str]:
 def _type_text(field: Any, root: Json) -> str:
     def brief(field: Any) -> str:
         schemas = _subschemas(field, root)
-        named = [schema.get("type", []) for schema in schemas if not _constants(schema)]
-        types = [str(one) for kind in named for one in (kind if isinstance(kind, list) else [kind])]
+        types = [name for one in schemas if not _constants(one) for name in _own_types(one)]
         values = [json.dumps(value) for schema in schemas for value in _constants(schema)]
         return " | ".join(dict.fromkeys([*values, *types])) or "any"
 
@@ -135,22 +135,22 @@ def _subschemas(field: Any, root: Json, *, through_lists: bool = False) -> list[
             ]
             if through_lists:
                 waiting.append(schema.get("items"))
-            if str(schema.get("$ref")).startswith("#/"):
-                referred: Any = root
-                for step in schema["$ref"].split("/")[1:]:
-                    referred = as_object(referred).get(step)
-                waiting.append(referred)
+            waiting.append(local_target(schema.get("$ref"), root))
     return list(found.values())
 
 
 def _types(schemas: list[Json]) -> set[str]:
     types: set[str] = set()
     for schema in schemas:
-        kind = schema.get("type", [])
-        types.update(map(str, kind if isinstance(kind, list) else [kind]))
+        types.update(_own_types(schema))
         for value in _constants(schema):
             types |= _JSON_TYPES.get(type(value), {"string"})
     return types
+
+
+def _own_types(schema: Json) -> list[str]:
+    kind = schema.get("type", [])
+    return [str(name) for name in (kind if isinstance(kind, list) else [kind])]
 
 
 def _constants(schema: Json) -> list[Any]:

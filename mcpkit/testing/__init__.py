@@ -66,7 +66,7 @@ def cassette(
         with _installed(recorder):
             yield
     except MCPError:
-        # It may be the very outcome that a test expects, but is no reason to lose a recording.
+        # A test may expect this error, so a first recording is saved. An older one is kept.
         if is_new:
             save(file, recorder.servers())
         raise

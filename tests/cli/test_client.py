@@ -50,6 +50,8 @@ def replying(*content):
         ({"enum": ["1", "2"]}, ["x=1"], "1"),
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, ["x=1"], "1"),
         ({"anyOf": [{"$ref": "#/properties/x"}, {"$ref": "#/$defs/word"}]}, ["x=1"], "1"),
+        ({"$ref": "#/$defs/either/anyOf/0"}, ["x=1"], "1"),
+        ({"$ref": "#/$defs/a%20b~1c"}, ["x=1"], "1"),
         ({"type": "array", "items": {"type": "string"}}, ["x=1"], ["1"]),
         ({"type": "array", "items": {"type": "integer"}}, ["x=1", "x=2"], [1, 2]),
         ({"type": "array"}, ["x=[1, 2]"], [1, 2]),
@@ -57,7 +59,9 @@ def replying(*content):
     ],
 )
 def test_values_are_typed_by_the_schema(field, words, value):
-    schema = {"properties": {"x": field}, "$defs": {"word": {"type": "string"}}}
+    word = {"type": "string"}
+    definitions = {"word": word, "either": {"anyOf": [word]}, "a b/c": word}
+    schema = {"properties": {"x": field}, "$defs": definitions}
     assert repr(typed_arguments(split_pairs(words), schema)) == repr({"x": value})
 
 

@@ -74,7 +74,7 @@ def _find_tool(client: BatchClient, name: str) -> Tool:
 
 
 def _server(target: Any, name: str) -> Any:
-    """A command's words, a URL without what may be renewed, or else the client's name."""
+    """A command's words, a URL without its credentials, or else the client's name."""
     if isinstance(target, list | tuple):
         return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in target]
     if not isinstance(target, str | os.PathLike):
@@ -88,7 +88,7 @@ def _server(target: Any, name: str) -> Any:
 
 
 def _user(identity: Identity) -> Any:
-    """What of an identity means the same in another process. It is empty for a client's own."""
+    """The parts of an identity that are the same in any process. Empty for a client's own."""
     fields = sorted((name.lower(), str(value)) for name, value in identity.headers.items())
     auth = identity.auth
     if isinstance(auth, tuple):  # a name and a password

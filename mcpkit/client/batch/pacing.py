@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 
-# A wait ends a little late. This much may be caught up on, so that a high rate is reached.
+# Waits end a little late. A delay of up to this long is made up for, or high rates are missed.
 _CATCH_UP = 0.005
 _LEAST_GAP, _GREATEST_GAP = 0.001, 5.0
 _SECONDS_TO_DOUBLE = 4.0
@@ -27,7 +27,7 @@ class Pacer:
         """Whether a call may go now. If so, it is counted."""
         if now < self.next_at:
             return False
-        # After a longer silence the schedule starts afresh, or calls would go in a burst.
+        # After a longer delay the schedule starts again, or calls would go in a burst.
         self.next_at = (self.next_at if now - self.next_at < _CATCH_UP else now) + self._gap
         self._recent.append(now)
         return True

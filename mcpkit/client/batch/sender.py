@@ -36,14 +36,14 @@ from mcpkit.types import ToolResult
 
 log = logging.getLogger("mcpkit")
 
-# A round is the calls sent since the last setback. Those that were already in flight then meet
-# the same trouble, and count as that one setback.
-_MOST_REFUSED_ROUNDS = 8
-_MOST_UNANSWERED_ROUNDS = 3
-_LONGEST_PAUSE = 300.0
+# A round is the calls sent since the last failure. The calls that were in flight at that moment
+# fail for the same reason, so their failures are not counted again.
+_MAX_REFUSED_ROUNDS = 8
+_MAX_UNANSWERED_ROUNDS = 3
+_MAX_PAUSE = 300.0
 
 # What wakes the loop: a call that has ended, a job and the id of its task, or None for Ctrl-C.
-_News = Future[ToolResult] | tuple[Job, str] | None
+_Event = Future[ToolResult] | tuple[Job, str] | None
 
 
 def is_rate_limit(error: BaseException) -> bool:
@@ -54,14 +54,14 @@ def is_rate_limit(error: BaseException) -> bool:
 
 
 class _RetryExceptRateLimits(Retry):
-    """Leaves those to the batch, which slows all its calls and not just one."""
+    """Does not retry after a rate limit, since the batch then slows all its calls."""
 
     def _covers(self, error: MCPError) -> bool:
         return error.transient and not is_rate_limit(error)
 
 
-class _Setbacks:
-    """Counts the rounds in a row that ended badly."""
+class _FailedRounds:
+    """Counts the consecutive rounds that failed."""
 
     def __init__(self) -> None:
         self.rounds = 0
@@ -100,9 +100,9 @@ class BatchSender:
         self._retry = _RetryExceptRateLimits(**policy)
         self._in_flight: dict[Future[ToolResult], tuple[Job, float]] = {}
         self._collecting: set[Job] = set()
-        self._inbox: queue.SimpleQueue[_News] = queue.SimpleQueue()
-        self._unsettled: list[Job] = []  # perhaps sent, and with no Future to say so
-        self._refused, self._unanswered = _Setbacks(), _Setbacks()
+        self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
+        self._maybe_sent: list[Job] = []  # they have no Future that gives their outcome
+        self._refused, self._unanswered = _FailedRounds(), _FailedRounds()
         self._window = self.max_in_flight
         self._interrupts: list[KeyboardInterrupt] = []
         self._to_raise: BaseException | None = None
@@ -146,15 +146,15 @@ class BatchSender:
             self._write(checkpoint.commit)
         for job in due:
             if self.stopped_by:
-                self._leave(job, None)
+                self._not_sent(job, None)
             else:
                 self._send(job)
 
     def _send(self, job: Job) -> None:
         def on_task(task_id: str) -> None:
-            self._inbox.put((job, task_id))
+            self._events.put((job, task_id))
 
-        self._unsettled = [job]
+        self._maybe_sent = [job]
         sent_at = time.monotonic()
         try:
             if job.task:
@@ -165,39 +165,39 @@ class BatchSender:
         except InvalidArguments as error:
             future = failed(error)
         except Exception as error:  # an option is wrong, and would be for every row
-            self._unsettled = []
+            self._maybe_sent = []
             self._abort(error)
-            self._leave(job, None)
+            self._not_sent(job, None)
             return
         self._in_flight[future] = job, sent_at
-        self._unsettled = []
-        future.watch(self._inbox.put)
+        self._maybe_sent = []
+        future.watch(self._events.put)
 
     # Receiving.
 
     def _receive(self) -> None:
-        """Wait for news, or until the next call is due. Then take all the news there is."""
-        patience = SIGNAL_POLL
+        """Wait for an event, or until the next call is due. Then handle all waiting events."""
+        timeout = SIGNAL_POLL
         if not self.stopped_by and self.waiting and len(self._in_flight) < self._window:
-            patience = min(patience, max(self.pacer.next_at - time.monotonic(), 0))
+            timeout = min(timeout, max(self.pacer.next_at - time.monotonic(), 0))
         elif not self._in_flight:
             return
         with contextlib.suppress(queue.Empty):
-            news = self._inbox.get(timeout=patience)
+            event = self._events.get(timeout=timeout)
             while True:
-                if isinstance(news, tuple):
-                    self._note_task(*news)
-                elif news is not None:
-                    self._settle(news)
-                news = self._inbox.get_nowait()
+                if isinstance(event, tuple):
+                    self._note_task(*event)
+                elif event is not None:
+                    self._call_ended(event)
+                event = self._events.get_nowait()
 
     def _note_task(self, job: Job, task_id: str) -> None:
-        # A worker brings this news, so the call may have ended first.
+        # This event comes through a worker, so the call may have ended first.
         if self.checkpoint and any(job is sent for sent, _ in self._in_flight.values()):
             job.task = task_id
             self.checkpoint.note_sent(job)
 
-    def _settle(self, future: Future[ToolResult]) -> None:
+    def _call_ended(self, future: Future[ToolResult]) -> None:
         job, sent_at = self._in_flight[future]
         error = future.exception()
         if error is None:
@@ -214,23 +214,23 @@ class BatchSender:
         del self._in_flight[future]
 
     def _failed(self, job: Job, sent_at: float, error: MCPError) -> None:
-        is_silence = _is_silence(error)
+        is_outage = _is_outage(error)
         is_fatal = isinstance(error, AuthError | ConnectFailed | ClientClosed | UnknownTool)
         if error.outcome_unknown:
             self._end(job, "unknown", None, error)
-        elif is_silence or is_fatal:
-            self._leave(job, error)
+        elif is_outage or is_fatal:
+            self._not_sent(job, error)
         else:
             self._end(job, "failed", getattr(error, "result", None), error)
         if is_fatal:
             self._stop(error)
-        elif is_silence:
+        elif is_outage:
             self._not_answered(sent_at, error)
         elif not isinstance(error, InvalidArguments):
             self._answered()
 
     def _resend_if_gone(self, job: Job, sent_at: float, error: MCPError) -> None:
-        if _is_silence(error) or isinstance(error, AuthError):
+        if _is_outage(error) or isinstance(error, AuthError):
             self._failed(job, sent_at, error)  # the task may still be there for the next batch
         else:
             self._collecting.remove(job)
@@ -243,21 +243,21 @@ class BatchSender:
         self.pacer.speed_up()
 
     def _not_answered(self, sent_at: float, error: MCPError) -> None:
-        """A server that takes calls and answers none would make every row unknown."""
-        may_be_the_rows = isinstance(error, Timeout) or getattr(error, "status", None) == 500
+        """Stop if the server keeps failing, since it would make every row unknown."""
+        may_be_row_specific = isinstance(error, Timeout) or getattr(error, "status", None) == 500
         if not self._unanswered.add(sent_at) or self.stopped_by:
             return
-        if not may_be_the_rows:
+        if not may_be_row_specific:
             self._window = 1  # until it answers again
-        if self._unanswered.rounds >= _MOST_UNANSWERED_ROUNDS:
-            if may_be_the_rows and self.destination.is_alive():
+        if self._unanswered.rounds >= _MAX_UNANSWERED_ROUNDS:
+            if may_be_row_specific and self.destination.is_alive():
                 self._unanswered.rounds = 0
             else:
                 self._stop(error)
 
     def _rate_limited(self, job: Job, sent_at: float, error: MCPError) -> None:
-        limit = max(self._retry.attempts, _MOST_REFUSED_ROUNDS)
-        self._leave(job, error)
+        limit = max(self._retry.attempts, _MAX_REFUSED_ROUNDS)
+        self._not_sent(job, error)
         job.refusals += 1
         if job.refusals < limit:
             self.waiting.appendleft(job)
@@ -267,7 +267,7 @@ class BatchSender:
             if self._refused.rounds == 1:  # while nothing is accepted, the rate is not the cause
                 self.pacer.slow_down()
         self.pacer.pause(time.monotonic() + pause)
-        if self._refused.rounds >= limit or pause > _LONGEST_PAUSE:
+        if self._refused.rounds >= limit or pause > _MAX_PAUSE:
             self._stop(error)
 
     def _end(
@@ -281,8 +281,8 @@ class BatchSender:
             self.checkpoint.note_outcome(job)
         self.on_outcome(status)
 
-    def _leave(self, job: Job, error: MCPError | None) -> None:
-        """The call did not go, so its row keeps the status that it had before."""
+    def _not_sent(self, job: Job, error: MCPError | None) -> None:
+        """The call was not processed, so its row keeps the status that it had before."""
         if job.row.status == "unsent":
             job.row.error = error
         if self.checkpoint:
@@ -308,7 +308,7 @@ class BatchSender:
         """Runs in a signal handler, between any two steps of the loop."""
         self._interrupts.append(interrupt)
         self._stop(interrupt)
-        self._inbox.put(None)
+        self._events.put(None)
 
     def _announce_interrupt(self) -> None:
         if self._in_flight and self._to_raise is not self._interrupts[0]:
@@ -320,14 +320,14 @@ class BatchSender:
         """Cancel what is still in flight."""
         for future, (job, _) in list(self._in_flight.items()):
             if future.cancel():
-                self._unsettled.append(job)
+                self._maybe_sent.append(job)
             else:
-                self._settle(future)
-        for job in self._unsettled:
+                self._call_ended(future)
+        for job in self._maybe_sent:
             self._end(job, "unknown", None, MCPError("It was cancelled.", outcome_unknown=True))
 
 
-def _is_silence(error: MCPError) -> bool:
+def _is_outage(error: MCPError) -> bool:
     """Whether the failure may be the whole server's, and says nothing about the row."""
     return isinstance(error, ConnectionLost | Timeout) or error.transient
 
