@@ -6,7 +6,7 @@ import concurrent.futures
 import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from mcpkit.agent.model import ToolCall, expect
 from mcpkit.client.client import Client, chain_of
@@ -25,14 +25,6 @@ Functions = Iterable[Callable[..., Any]] | Server
 Clients = ClientGroup | Client | Iterable[Client | ClientGroup] | Mapping[str, Client]
 
 
-class _GroupsWithLocal(NamedTuple):
-    """A registry's groups with its functions added to each, and what they were made from."""
-
-    local_names: set[str]
-    clients: list[Mapping[str, Client]]
-    groups: list[ClientGroup]
-
-
 class ToolRegistry:
     """Local functions under their own names, and servers' tools as ``<id>_<tool>``.
 
@@ -44,7 +36,7 @@ class ToolRegistry:
         ConfigError: A function cannot be served, or two clients have the same id.
     """
 
-    _owners: dict[str, ClientGroup]  # by the tool's name, as of the last listing
+    _owners: dict[str, ClientGroup]  # by the tool's name
 
     def __init__(self, functions: Functions = (), *, mcp_clients: Clients = ()) -> None:
         self._sub_agents: set[str] = set()
@@ -78,12 +70,13 @@ class ToolRegistry:
             raise ClientClosed("The agent's tools are closed. Make a new loop or registry.")
         tools: list[Tool] = []
         owners: dict[str, ClientGroup] = {}
-        for group in self._current_groups():
+        groups = self._current_groups()
+        for group in groups:
             for tool in group.list_tools():
                 if tool.name not in owners:
                     owners[tool.name] = group
                     tools.append(tool)
-        self._owners = owners
+        self._owners, self._first_group = owners, groups[0]
         return tools
 
     def instructions(self) -> str:
@@ -107,7 +100,7 @@ class ToolRegistry:
         """
         if name in self._sub_agents and options.get("timeout", DEFAULT) is DEFAULT:
             options["timeout"] = None  # it has the deadline of its parent
-        return self._owners.get(name, self._with_local.groups[0]).submit(name, arguments, **options)
+        return self._owners.get(name, self._first_group).submit(name, arguments, **options)
 
     def close(self) -> None:
         """End the local functions' threads, and close the clients unless they came as a group."""
@@ -120,20 +113,20 @@ class ToolRegistry:
         self._groups = [self._own_group, *self._given_groups] if has_own else self._given_groups
         self._local = Client(self._server)
         chain_of(self._local).is_recorded = False  # these functions are part of the user's program
-        self._with_local = _GroupsWithLocal(set(), [], self._groups)
+        # As of the last listing:
+        self._local_names: set[str] = set()
         self._owners = {}
+        self._first_group = self._groups[0]  # takes the names that were not listed
 
     def _current_groups(self) -> list[ClientGroup]:
         """Functions may be added, and a group's members may come and go, between two requests."""
         names = tool_names(self._server)
         if not names:  # their server is then never started
             return self._groups
-        cached, clients = self._with_local, [clients_of(group) for group in self._groups]
-        if (names, clients) != (cached.local_names, cached.clients):
+        if names != self._local_names:
             self._local.list_tools(refresh=True)
-            groups = [with_local_client(group, self._local) for group in self._groups]
-            self._with_local = cached = _GroupsWithLocal(names, clients, groups)
-        return cached.groups
+            self._local_names = names
+        return [with_local_client(group, self._local) for group in self._groups]
 
 
 def _as_groups(clients: Clients) -> tuple[ClientGroup, list[ClientGroup]]:

@@ -19,7 +19,7 @@ from mcpkit.client.toolbox import Toolbox
 from mcpkit.concurrency.futures import failed, start_thread
 from mcpkit.deadline import DEFAULT, Seconds
 from mcpkit.errors import ClientClosed, ConfigError, MCPError, UnknownTool
-from mcpkit.lifecycle import Closing, unpickle_once
+from mcpkit.lifecycle import Closing, no_fork, unpickle_once
 from mcpkit.retry import Retry
 from mcpkit.text import excerpt
 from mcpkit.transports.keywords import Unpack
@@ -73,7 +73,7 @@ class ClientGroup(Caller, Closing):
             MCPError: Any other failure, as for `Client.call`.
         """
         name = _name_of(name)
-        return self._current().owner(name).for_call(options).call(name, arguments, {**options})
+        return self._current().owner(name).for_call(options).call(name, arguments, options)
 
     def submit(
         self, name: str | Tool, arguments: Arguments = None, **options: Unpack[SubmitKeywords]
@@ -88,7 +88,7 @@ class ClientGroup(Caller, Closing):
             owner = self._current().owner(name)
         except UnknownTool as error:
             return failed(error)
-        return owner.for_call(options).submit(name, arguments, {**options})
+        return owner.for_call(options).submit(name, arguments, options)
 
     def start_task(
         self, name: str | Tool, arguments: Arguments = None, **options: Unpack[StartTaskKeywords]
@@ -148,8 +148,7 @@ class ClientGroup(Caller, Closing):
         Raises:
             ConfigError: As `Client.with_options` does, or for a key that is no server's id.
         """
-        is_for_user = hasattr(auth, "user") and hasattr(auth, "_bind")
-        auths = dict.fromkeys(self, auth) if is_for_user else self._per_server("auth", auth)
+        auths = dict.fromkeys(self, auth) if _is_for_user(auth) else self._per_server("auth", auth)
         headers = self._per_server("headers", headers)
         common: Json = {"meta": meta, "timeout": timeout, "retry": retry}
         views = {
@@ -282,11 +281,20 @@ def with_local_client(group: ClientGroup, local: Client) -> ClientGroup:
     """
     membership = group._current()
     clients = {LOCAL: local, **membership.clients}
-    return _new_group(membership.derive(clients, reserved=local._known_tools()), group.closed)
+    reserved = [tool.name for tool in local.tools]
+    return _new_group(membership.derive(clients, reserved=reserved), group.closed)
 
 
 def _name_of(tool: str | Tool) -> str:
     return tool.name if isinstance(tool, Tool) else tool
+
+
+def _is_for_user(auth: object) -> bool:
+    if auth is None or isinstance(auth, Mapping):
+        return False
+    with no_fork:
+        from mcpkit.auth.oauth import UserOAuth  # only now, since it is slow to import
+    return isinstance(auth, UserOAuth)
 
 
 def _by_id(clients: Iterable[Client] | Mapping[str, Client]) -> dict[str, Client]:

@@ -53,12 +53,16 @@ class Member:
     def catalog(self) -> Catalog:
         return chain_of(self.client).catalog
 
+    def allows(self, tool: str) -> bool:
+        exported = self._names.export(self.id, tool)
+        return all(rule.passes(self.id, tool, exported) for rule in self._rules)
+
     def for_call(self, options: Mapping[str, Any]) -> Member:
         """The member for a call with these options, whose credentials may show it other tools."""
         view = view_for(self.client, options)
         return self if view is self.client else Member(self.id, view, self._names, self._rules)
 
-    def call(self, name: str, arguments: Arguments, options: dict[str, Any]) -> ToolResult:
+    def call(self, name: str, arguments: Arguments, options: Mapping[str, Any]) -> ToolResult:
         tool = self._original_name(name)
         if tool is None:
             listing = self._listing_call(options.get("timeout", DEFAULT), queue.SimpleQueue())
@@ -70,7 +74,7 @@ class Member:
             raise self._in_group_names(error, name) from None
 
     def submit(
-        self, name: str, arguments: Arguments, options: dict[str, Any]
+        self, name: str, arguments: Arguments, options: Mapping[str, Any]
     ) -> concurrent.futures.Future[ToolResult]:
         try:
             tool = self._original_name(name)
@@ -101,14 +105,6 @@ class Member:
         """The server's tool for the group's `name`. If it is not known, list the tools again."""
         return run(self._find(name, self._listing_call(timeout, queue.SimpleQueue())))
 
-    def _find(self, name: str, listing: Call) -> Steps[Tool]:
-        exported = self._export(self.catalog.current(TOOLS))
-        if name not in exported.tools:
-            exported = yield from self._list(True, listing)
-        if name not in exported.tools:
-            raise self._missing(name, exported.tools)
-        return exported.originals[name]
-
     def current_tools(self) -> Tools | None:
         """The tools last listed, unless the server has announced a change or gone away since."""
         listing = self.catalog.current(TOOLS)
@@ -127,6 +123,14 @@ class Member:
     def start_connecting(self, timeout: Seconds) -> Future[object]:
         chain = chain_of(self.client)
         return chain.scheduler.start(chain.connect(self._listing_call(timeout, None)))
+
+    def _find(self, name: str, listing: Call) -> Steps[Tool]:
+        exported = self._export(self.catalog.current(TOOLS))
+        if name not in exported.tools:
+            exported = yield from self._list(True, listing)
+        if name not in exported.tools:
+            raise self._missing(name, exported.tools)
+        return exported.originals[name]
 
     def _listing_call(self, timeout: Seconds, inbox: Inbox | None) -> Call:
         return chain_of(self.client).new_call(TOOLS.method, {}, inbox, timeout)
@@ -177,10 +181,6 @@ class Member:
             raise self._unknown(f'may not be asked for "{excerpt(tool)}": the group rules it out.')
         return tool
 
-    def allows(self, tool: str) -> bool:
-        exported = self._names.export(self.id, tool)
-        return all(rule.passes(self.id, tool, exported) for rule in self._rules)
-
     def _in_group_names(self, error: UnknownTool, name: str) -> UnknownTool:
         """The client's error suggests the server's names. Suggest the group's instead."""
         listing = self.catalog.last.get(TOOLS)
@@ -195,5 +195,5 @@ class Member:
         return UnknownTool(f'"{self.client.name}" {problem}', server=self.client.name)
 
 
-def _with_time_left(options: dict[str, Any], deadline: Deadline) -> dict[str, Any]:
+def _with_time_left(options: Mapping[str, Any], deadline: Deadline) -> Mapping[str, Any]:
     return options if deadline.seconds is None else {**options, "timeout": deadline.remaining()}
