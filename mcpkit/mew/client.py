@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import logging
+import ssl
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypedDict, TypeVar
 
 from mcpkit.concurrency.futures import Future, run, wait
 from mcpkit.concurrency.workers import Scheduler, run_logged
-from mcpkit.deadline import DEFAULT, Deadline, Default
+from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import (
     ClientClosed,
     ConfigError,
@@ -32,17 +33,42 @@ from mcpkit.mew.envelope import (
 )
 from mcpkit.mew.errors import refusal_from
 from mcpkit.mew.handlers import F, Handlers
-from mcpkit.mew.link import Link
+from mcpkit.mew.link import GatewayLink
 from mcpkit.mew.roster import ParticipantInfo, Roster
 from mcpkit.protocol.codec import to_json
 from mcpkit.transports.choose import NotPicklable, refuse_unknown
+from mcpkit.transports.keywords import Auth, Path, Unpack
 from mcpkit.wire.http import HTTP_OPTIONS
 from mcpkit.wire.websocket import WebSocket
 
 log = logging.getLogger("mcpkit.mew")
 
-Seconds = float | Default | None
 C = TypeVar("C", bound="MEWClient")
+
+
+class ConnectionKeywords(TypedDict, total=False):
+    max_size: int
+    headers: Mapping[str, object] | None
+    auth: Auth
+    verify: bool | Path | ssl.SSLContext | None
+    cert: Path | tuple[Path, Path] | None
+    proxies: Mapping[str, str] | None
+    session: Any
+
+
+class _JoinKeywords(TypedDict):
+    gateway: str
+    space: str
+    token: str
+
+
+class MEWKeywords(_JoinKeywords, ConnectionKeywords, total=False):
+    """The arguments of `MEWClient`."""
+
+    participant_id: str | None
+    timeout: float | None
+    reconnect: bool
+    keepalive: float | None
 
 
 class MEWClient:
@@ -80,7 +106,7 @@ class MEWClient:
         timeout: float | None = 30.0,
         reconnect: bool = True,
         keepalive: float | None = 20.0,
-        **connection_options: Any,
+        **connection_options: Unpack[ConnectionKeywords],
     ) -> None:
         self._join = {"type": "join", "space": space, "token": token}
         if participant_id is not None:
@@ -88,7 +114,7 @@ class MEWClient:
         for name, value in {"gateway": gateway, **self._join}.items():
             if not (isinstance(value, str) and value):
                 raise ConfigError(f"The {name} must be a string, and not an empty one.")
-        refuse_unknown(connection_options, (*HTTP_OPTIONS, "max_size"), "MEW")
+        refuse_unknown({**connection_options}, (*HTTP_OPTIONS, "max_size"), "MEW")
         self._new_socket = functools.partial(
             WebSocket, gateway.strip(), keepalive=keepalive, **connection_options
         )
@@ -289,7 +315,7 @@ class MEWClient:
     def _set_up(self) -> None:
         """Make what lasts from `connect` to `disconnect`."""
         callbacks = self._rejoined, self._received, self._lost
-        self._link = Link(self._new_socket, self._join, self._reconnect, *callbacks)
+        self._link = GatewayLink(self._new_socket, self._join, self._reconnect, *callbacks)
         self._scheduler = Scheduler(self._join.get("participantId", self._link.name))
         self._left: Future[MCPError | None] = Future()
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from mcpkit.concurrency.workers import Timer
 from mcpkit.deadline import Deadline
 from mcpkit.mew.envelope import Envelope, Names
-from mcpkit.mew.link import Link
+from mcpkit.mew.link import GatewayLink
 
 
-class Control:
+class ParticipantControl:
     """Answers `participant/*` as TypeScript participants do, where our capabilities allow."""
 
-    def __init__(self, link: Link, timer: Timer, shut_down: Callable[[], object]) -> None:
+    def __init__(self, link: GatewayLink, timer: Timer, shut_down: Callable[[], object]) -> None:
         self._link = link
         self._timer = timer
         self._shut_down = shut_down

@@ -11,10 +11,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from mcpkit.errors import ConnectionLost, MCPError, Timeout
-from mcpkit.mew.envelope import GATEWAY, Envelope
+from mcpkit.mew.envelope import Envelope
 from mcpkit.text import excerpt
 
 
@@ -65,15 +63,6 @@ class NotInSpace(Timeout, ConnectionLost):
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-class Refusal(Exception):
-    """Raised and caught inside our gateway, where it becomes a `system/error` for the sender."""
-
-    def __init__(self, error: str, message: str, *, sender: str = GATEWAY, **details: Any) -> None:
-        super().__init__(message)
-        self.sender = sender
-        self.payload = {"error": error, "message": message, **details}
 
 
 def refusal_from(error: Envelope, what: str, server: str) -> MCPError:

@@ -41,7 +41,7 @@ _REJOIN_TIMEOUT = 10.0
 _STABLE_AFTER = 5.0
 
 
-class Link:
+class GatewayLink:
     """The connection to a gateway. A daemon thread, which `close` ends, reopens it when it is lost.
 
     A first attempt that fails is not repeated, since the cause is probably a wrong URL or token.

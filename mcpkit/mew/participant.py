@@ -11,25 +11,26 @@ from typing import Any, overload
 
 from mcpkit.client.client import Client
 from mcpkit.client.group import ClientGroup
-from mcpkit.client.group.rules import Patterns
+from mcpkit.client.group.membership import Membership
+from mcpkit.client.group.rules import Patterns, make_rules
 from mcpkit.concurrency.futures import run
 from mcpkit.concurrency.workers import Workers
-from mcpkit.deadline import DEFAULT
+from mcpkit.deadline import DEFAULT, Seconds
 from mcpkit.errors import ConfigError, InvalidArguments, MCPError, MCPWarning
 from mcpkit.mew.capabilities import capability_problem, is_capability, misleading_patterns, permits
-from mcpkit.mew.client import MEWClient, Seconds
-from mcpkit.mew.control import Control
+from mcpkit.mew.client import MEWClient, MEWKeywords
+from mcpkit.mew.control import ParticipantControl
 from mcpkit.mew.envelope import Envelope, Names, check_name, check_names, compose
-from mcpkit.mew.group import group_of_peers
 from mcpkit.mew.handlers import F
-from mcpkit.mew.peer import Peer, PeerTarget
+from mcpkit.mew.peer import Peer, PeerGroup, PeerTarget
 from mcpkit.mew.pending import PendingEnvelopes
 from mcpkit.mew.proposals import ProposalTracker
 from mcpkit.mew.requester import Requester
 from mcpkit.mew.responder import Responder, as_tool
 from mcpkit.mew.roster import ParticipantInfo, Roster
 from mcpkit.protocol.codec import to_json
-from mcpkit.server.server import Server
+from mcpkit.server.server import Server, ToolKeywords
+from mcpkit.transports.keywords import Unpack
 from mcpkit.types import Json
 
 Params = Mapping[str, Any] | None
@@ -55,7 +56,9 @@ class MEWParticipant(MEWClient):
         ConfigError: An option is wrong.
     """
 
-    def __init__(self, *, server: Server | Client | None = None, **options: Any) -> None:
+    def __init__(
+        self, *, server: Server | Client | None = None, **options: Unpack[MEWKeywords]
+    ) -> None:
         if not isinstance(server, (Server, Client, type(None))):
             raise ConfigError("server= takes an mcpkit.Server, or what mcpkit.connect() returns.")
         self.server = server or Server(options.get("participant_id") or "participant")
@@ -65,10 +68,10 @@ class MEWParticipant(MEWClient):
     # What we offer.
 
     @overload
-    def tool(self, function: F, /, **options: Any) -> F: ...
+    def tool(self, function: F, /, **options: Unpack[ToolKeywords]) -> F: ...
     @overload
-    def tool(self, name: str = ..., /, **options: Any) -> Callable[[F], F]: ...
-    def tool(self, function: Any = None, /, **options: Any) -> Any:
+    def tool(self, name: str = ..., /, **options: Unpack[ToolKeywords]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolKeywords]) -> Any:
         """Decorate a function to offer it as a tool, with the options of `mcpkit.Server.add_tool`.
 
         Raises:
@@ -206,7 +209,9 @@ class MEWParticipant(MEWClient):
             here = sorted(id for id in self.participants if id and (wanted is None or id in wanted))
             return {id: self._peer(id) for id in here}
 
-        return group_of_peers(present, allow, deny)
+        # The lists may name participants that have not joined yet.
+        named = [id for given in (allow, deny) if isinstance(given, Mapping) for id in given]
+        return PeerGroup(present, Membership({}, make_rules(named, allow, deny)))
 
     def chat(
         self,
@@ -291,12 +296,12 @@ class MEWParticipant(MEWClient):
         Raises:
             Refused: The gateway refused.
         """
-        what = (
-            {"grant_id": grant}
-            if isinstance(grant, str)
-            else {"capabilities": _capabilities(grant)}
-        )
-        self._send_confirmed("capability/revoke", {"recipient": recipient, **what}, recipient)
+        payload: Json = {"recipient": recipient}
+        if isinstance(grant, str):
+            payload["grant_id"] = grant
+        else:
+            payload["capabilities"] = _capabilities(grant)
+        self._send_confirmed("capability/revoke", payload, recipient)
 
     @property
     def paused(self) -> bool:
@@ -367,7 +372,7 @@ class MEWParticipant(MEWClient):
         # A pool of their own, since proposal handlers may wait for a person.
         self._proposal_workers = Workers("proposals", 16)
         shut_down = functools.partial(self._scheduler.callbacks.post, self.disconnect)
-        self._control = Control(self._link, self._scheduler.timer, shut_down)
+        self._control = ParticipantControl(self._link, self._scheduler.timer, shut_down)
         self._requester = Requester(
             self._link, self._scheduler, self._pending, self._proposals, self._control
         )

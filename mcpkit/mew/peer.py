@@ -1,4 +1,7 @@
-"""Another participant as an ordinary Client: one more transport, and an era with no handshake."""
+"""Another participant as an ordinary Client, and all the others as a ClientGroup.
+
+A peer is a client with one more transport, and an era that has no handshake.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,24 @@ import dataclasses
 import math
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from mcpkit.client import catalog
 from mcpkit.client.call import Call
-from mcpkit.client.client import Client
+from mcpkit.client.caller import Arguments
+from mcpkit.client.client import Client, chain_of
 from mcpkit.client.connection import Connection
 from mcpkit.client.eras import Era
+from mcpkit.client.group import ClientGroup
+from mcpkit.client.group.membership import Membership
 from mcpkit.concurrency.futures import Future, Steps, first_of, wait
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
-from mcpkit.errors import MCPError, copy_of
+from mcpkit.errors import ConfigError, MCPError, copy_of
 from mcpkit.mew.errors import ProposalExpired, ProposalRejected, Refused
-from mcpkit.mew.requester import Requester
-from mcpkit.mew.transport import EnvelopeTransport
+from mcpkit.mew.requester import EnvelopeTransport, Requester
 from mcpkit.retry import Retry
 from mcpkit.transports.base import Transport
+from mcpkit.transports.choose import NotPicklable
 from mcpkit.types import Json, Tool, ToolList
 
 _MAX_OPEN_LISTINGS = 8
@@ -127,7 +133,7 @@ class Peer(Client):
         # Completers, notebooks and `tools.x` come here without being asked to list.
         if self._peer.may_list():
             return super()._known_tools(refresh=refresh)
-        if listing := self._chain.catalog.last.get(catalog.TOOLS):
+        if listing := chain_of(self).catalog.last.get(catalog.TOOLS):
             return listing.by_name
         message = (
             f'The tools of "{self.name}" may not be listed directly. list_tools() proposes it.'
@@ -146,4 +152,69 @@ class Peer(Client):
     def forget_listings(self) -> None:
         """The peer or we have joined again, so its tools may have changed."""
         self.forget_listing_outcomes()
-        self._chain.catalog.forget()
+        chain_of(self).catalog.forget()
+
+
+class PeerGroup(ClientGroup):
+    """A group whose members come and go. Each operation takes them from `get_peers()` at its start.
+
+    It needs no lock: a race only builds one `Membership` too many.
+    """
+
+    def __init__(self, get_peers: Callable[[], dict[str, Peer]], membership: Membership) -> None:
+        self._get_peers = get_peers
+        self._set_up(membership)
+
+    def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
+        """The tools of all who are here. A rejected listing is proposed again only by `refresh`."""
+        if refresh:
+            for peer in self._peers().values():
+                peer.forget_listing_outcomes()
+        return super().list_tools(refresh=refresh, timeout=timeout)
+
+    def with_options(
+        self,
+        *,
+        headers: Mapping[str, Mapping[str, str]] | None = None,
+        auth: Any = None,
+        meta: Arguments = None,
+        timeout: Seconds = DEFAULT,
+        retry: Retry | None = None,
+    ) -> ClientGroup:
+        """A view, as from `ClientGroup.with_options`, that follows the space too."""
+        if headers or auth is not None:
+            raise ConfigError("MEW's peers are not reached by a URL, so take no headers or auth.")
+        options: Json = {"meta": meta, "timeout": timeout, "retry": retry}
+        views: dict[Peer, Peer] = {}
+
+        def get_views() -> dict[str, Peer]:
+            nonlocal views
+            peers = self._peers()
+            views = now = {p: views.get(p) or p.with_options(**options) for p in peers.values()}
+            return {id: now[peer] for id, peer in peers.items()}
+
+        view = PeerGroup(get_views, self._membership.derive(get_views()))
+        view._parent = self
+        return view
+
+    def connect(self, *, timeout: Seconds = DEFAULT) -> ClientGroup:
+        """Returns this group. A peer has no connection of its own to open."""
+        return self
+
+    def close(self) -> None:
+        """Stop following the space. The clients stay open, since they are the participant's."""
+        self._closed = True
+
+    def __reduce__(self) -> NoReturn:
+        raise NotPicklable("The peers of a MEW participant cannot be pickled.")
+
+    def _peers(self) -> dict[str, Peer]:
+        return {} if self.closed else self._get_peers()
+
+    def _current(self) -> Membership:
+        membership, peers = self._membership, self._peers()
+        if peers != membership.clients:
+            for id in membership.clients.keys() - peers.keys():
+                membership.forget_failure(id)  # if it joins again, it is asked at once
+            self._membership = membership = membership.derive(peers)
+        return membership

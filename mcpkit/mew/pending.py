@@ -16,7 +16,7 @@ from mcpkit.deadline import Deadline
 from mcpkit.errors import ConnectionLost, MCPError, Timeout, copy_of
 from mcpkit.mew.envelope import Envelope, is_from_gateway
 from mcpkit.mew.errors import NotInSpace, ProposalExpired, ProposalRejected, refusal_from
-from mcpkit.mew.link import Link
+from mcpkit.mew.link import GatewayLink
 from mcpkit.mew.results import noting_changes, reply_fields
 from mcpkit.mew.roster import Roster
 from mcpkit.protocol.codec import too_large
@@ -86,7 +86,7 @@ def absence(target: str, roster: Roster) -> str:
 class PendingEnvelopes:
     """The requests and proposals of one participant that await their outcome."""
 
-    def __init__(self, link: Link, timer: Timer) -> None:
+    def __init__(self, link: GatewayLink, timer: Timer) -> None:
         self._link = link
         self._timer = timer
         self._lock = threading.Lock()  # guards the next three; never held during a callback

@@ -23,7 +23,7 @@ from mcpkit.errors import (
 )
 from mcpkit.jsonrpc.endpoint import error_reply, reply_to
 from mcpkit.mew.envelope import Envelope, compose
-from mcpkit.mew.link import Link
+from mcpkit.mew.link import GatewayLink
 from mcpkit.mew.roster import Roster
 from mcpkit.protocol.codec import size_of, to_json
 from mcpkit.server.caller import CallerInfo
@@ -57,7 +57,7 @@ def request_origin() -> RequestOrigin | None:
 class Responder:
     """Runs each request on a worker, so that a tool may make requests of its own."""
 
-    def __init__(self, link: Link, workers: Workers, server: Server | Client) -> None:
+    def __init__(self, link: GatewayLink, workers: Workers, server: Server | Client) -> None:
         self._link = link
         self._server = server
         self._workers = workers

@@ -90,6 +90,15 @@ def test_a_view_of_the_group_follows_the_space_too(join):
     assert heard.next("mcp/request").payload["params"]["_meta"] == {"tenant": "acme"}
 
 
+def test_a_view_closes_with_its_group_and_not_by_itself(calc, join):
+    with join("alice").peers() as group:
+        with group.with_options(timeout=PATIENCE) as view:
+            pass
+        assert view.call("calc_add", SUM).text == "8"
+    with pytest.raises(mcpkit.ClientClosed):
+        view.list_tools()
+
+
 def test_a_model_that_only_proposes_lists_once_per_join(calc, join):
     proposed = approving(join("admin"))
     me, model = join("model"), Adding(3)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import threading
+from collections.abc import Container
 from typing import Any
 
 from mcpkit.errors import InvalidArguments, ProtocolError
@@ -16,13 +18,12 @@ from mcpkit.mew.envelope import (
     envelope_problem,
     is_join,
     new_id,
+    now,
     split_stream_frame,
     stamp,
 )
-from mcpkit.mew.errors import Refusal
 from mcpkit.mew.gateway.config import SpaceConfig
 from mcpkit.mew.gateway.member import MemberSocket
-from mcpkit.mew.gateway.streams import Streams
 from mcpkit.mew.proposals import ProposalTracker
 from mcpkit.protocol.codec import decode, encode, to_json
 from mcpkit.text import excerpt
@@ -40,6 +41,16 @@ _UNSUPPORTED = (
     "stream/revoke-write",
     "stream/transfer-ownership",
 )
+_MAX_STREAMS_PER_OWNER = 100
+
+
+class _InvalidFrame(Exception):
+    """Raised and caught in this module, where it becomes a `system/error` for the sender."""
+
+    def __init__(self, error: str, message: str, *, sender: str = GATEWAY, **details: Any) -> None:
+        super().__init__(message)
+        self.sender = sender
+        self.payload = {"error": error, "message": message, **details}
 
 
 class Space:
@@ -53,7 +64,7 @@ class Space:
         # runs under it waits.
         self._lock = threading.Lock()
         self._members: dict[str, MemberSocket] = {}
-        self._streams = Streams()
+        self._streams = _StreamTable()
         self._proposals = ProposalTracker()
 
     def receive(self, member: MemberSocket, frame: bytes) -> None:
@@ -70,7 +81,7 @@ class Space:
                     self._relay(member, envelope)
                 else:
                     self._admit(member, envelope)
-        except Refusal as refusal:
+        except _InvalidFrame as refusal:
             log.info('Refused "%s": %s', excerpt(member.id), excerpt(str(refusal)))
             error = compose("system/error", refusal.payload, member.id, envelope.id)
             member.send(encode(stamp(error, refusal.sender)))
@@ -83,22 +94,22 @@ class Space:
 
     def _admit(self, member: MemberSocket, join: Envelope) -> None:
         if not is_join(join):
-            raise Refusal("invalid_request", "Join first.")
+            raise _InvalidFrame("invalid_request", "Join first.")
         token, space, name = (
             join.get(field) or join.payload.get(field)
             for field in ("token", "space", "participantId")
         )
         if (account := self._config.account_for(token)) is None:
-            raise Refusal("unauthorized", "The token is wrong or missing.")
+            raise _InvalidFrame("unauthorized", "The token is wrong or missing.")
         if space not in (None, self._config.space_id):
-            raise Refusal("unknown_space", f'The space here is "{self._config.space_id}".')
+            raise _InvalidFrame("unknown_space", f'The space here is "{self._config.space_id}".')
         name = name or account.name
         if not (isinstance(name, str) and name.isprintable() and len(name) <= _MAX_ID_LENGTH):
-            raise Refusal("invalid_request", "participantId must be a short line of text.")
+            raise _InvalidFrame("invalid_request", "participantId must be a short line of text.")
         holder = self._members.get(name)
         reserved = name in self._config.names and name != account.name
         if reserved or name in (GATEWAY, STREAM_GATEWAY) or (holder and holder.account != account):
-            raise Refusal("unauthorized", f'The token is not that of "{name}".')
+            raise _InvalidFrame("unauthorized", f'The token is not that of "{name}".')
         if holder:
             self._remove(holder)
             message = f'Another connection has joined as "{name}".'
@@ -127,7 +138,7 @@ class Space:
         except (ValueError, RecursionError):
             raise _malformed("PROCESSING_ERROR", "Message is not plain JSON") from None
         if too_late := self._proposals.note(envelope):
-            raise Refusal("proposal_closed", too_late)
+            raise _InvalidFrame("proposal_closed", too_late)
         if envelope.kind == "capability/grant":
             self._grant(member, envelope)
         elif envelope.kind == "capability/revoke":
@@ -144,15 +155,15 @@ class Space:
     def _grant(self, granter: MemberSocket, grant: Envelope) -> None:
         name, given = str(grant.payload.get("recipient")), grant.payload.get("capabilities")
         if (recipient := self._members.get(name)) is None:
-            raise Refusal("participant_not_found", f'"{excerpt(name)}" is not in the space.')
+            raise _InvalidFrame("participant_not_found", f'"{excerpt(name)}" is not in the space.')
         if not (isinstance(given, list) and given and all(map(is_capability, given))):
-            raise Refusal("invalid_request", "A grant needs capabilities, each with a kind.")
+            raise _InvalidFrame("invalid_request", "A grant needs capabilities, each with a kind.")
         if len(recipient.capabilities.patterns) + len(given) > _MAX_CAPABILITIES:
-            raise Refusal("invalid_request", f"Nobody may hold over {_MAX_CAPABILITIES:,}.")
+            raise _InvalidFrame("invalid_request", f"Nobody may hold over {_MAX_CAPABILITIES:,}.")
         for capability in given:
             if not any(covers(own, capability) for own in granter.capabilities.patterns):
                 message = f"You cannot grant what you do not hold: {excerpt(str(capability))}"
-                raise Refusal("capability_violation", message, attempted_kind=grant.kind)
+                raise _InvalidFrame("capability_violation", message, attempted_kind=grant.kind)
         recipient.capabilities.add(grant.id, given)
         self._welcome(recipient)
 
@@ -179,9 +190,9 @@ class Space:
             member.send(frame)
 
 
-def _malformed(code: str, problem: str) -> Refusal:
+def _malformed(code: str, problem: str) -> _InvalidFrame:
     """For these the reference gateway puts its prose in `error`, and the name in `code`."""
-    return Refusal(problem, problem, code=code)
+    return _InvalidFrame(problem, problem, code=code)
 
 
 def _parse(frame: bytes) -> Envelope:
@@ -199,18 +210,20 @@ def _check(member: MemberSocket, envelope: Envelope) -> None:
     if problem := envelope_problem(envelope):
         raise _malformed("VALIDATION_ERROR", problem)
     if envelope["from"] != member.id:
-        raise Refusal("invalid_request", f'"from" must be "{member.id}".')
+        raise _InvalidFrame("invalid_request", f'"from" must be "{member.id}".')
     if not kind or is_join(envelope):
-        raise Refusal("invalid_request", "After joining, every message needs a kind.")
+        raise _InvalidFrame("invalid_request", "After joining, every message needs a kind.")
     if kind.startswith("system/") and kind != "system/heartbeat":
-        raise Refusal("invalid_request", f"{excerpt(kind)} is reserved for the gateway.")
+        raise _InvalidFrame("invalid_request", f"{excerpt(kind)} is reserved for the gateway.")
     if not permits(held, kind, envelope.get("payload")):
         message = f"You have no capability for this {excerpt(kind)}."
-        raise Refusal("capability_violation", message, attempted_kind=kind, your_capabilities=held)
+        raise _InvalidFrame(
+            "capability_violation", message, attempted_kind=kind, your_capabilities=held
+        )
     if kind in _UNSUPPORTED:
-        raise Refusal("invalid_request", f"This gateway does not support {kind}.")
+        raise _InvalidFrame("invalid_request", f"This gateway does not support {kind}.")
     if kind.startswith(("capability/", "stream/request")) and not _is_small(envelope.payload):
-        raise Refusal("invalid_request", "The payload is too large, or nested too deeply.")
+        raise _InvalidFrame("invalid_request", "The payload is too large, or nested too deeply.")
 
 
 def _is_small(payload: Json) -> bool:
@@ -223,3 +236,51 @@ def _is_small(payload: Json) -> bool:
 
 def _describe(member: MemberSocket) -> Json:
     return {"id": member.id, "capabilities": member.capabilities.patterns}
+
+
+class _StreamTable:
+    """The open streams. Each has one writer, its owner. The space's lock guards them."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Json] = {}
+        self._numbers = itertools.count(1)
+
+    def active(self) -> list[Json]:
+        return list(self._open.values())
+
+    def open(self, owner: str, request: Json, present: Container[str]) -> Json:
+        """Open a stream, and return the payload of its `stream/open`."""
+        target = request.get("target") or []
+        if not isinstance(target, list):
+            raise _InvalidFrame("invalid_request", "target must be a list of participants.")
+        if absent := [name for name in target if not (isinstance(name, str) and name in present)]:
+            message = "One or more target participants do not exist in space"
+            raise _InvalidFrame("target_not_found", message, targets=absent)
+        if (
+            sum(stream["owner"] == owner for stream in self._open.values())
+            >= _MAX_STREAMS_PER_OWNER
+        ):
+            raise _InvalidFrame(
+                "invalid_request", f"You have {_MAX_STREAMS_PER_OWNER} streams open already."
+            )
+        stream_id = f"stream-{next(self._numbers)}"
+        facts = {"stream_id": stream_id, "owner": owner, "authorized_writers": [owner]}
+        self._open[stream_id] = {**request, **facts, "created": now()}
+        return {**facts, "encoding": "text", **({"target": target} if target else {})}
+
+    def readers(self, stream_id: str, writer: str) -> set[str]:
+        """Who gets the data that `writer` sends; empty for everyone."""
+        stream = self._open.get(stream_id)
+        if stream is None or stream["owner"] != writer:
+            shown = excerpt(stream_id)
+            message = f"You are not authorized to write to stream {shown}"
+            raise _InvalidFrame(
+                "unauthorized_stream_write", message, sender=STREAM_GATEWAY, stream_id=shown
+            )
+        return set(stream.get("target") or ())
+
+    def close(self, stream_id: str) -> None:
+        self._open.pop(stream_id, None)
+
+    def close_all_of(self, owner: str) -> None:
+        self._open = {key: one for key, one in self._open.items() if one["owner"] != owner}
