@@ -101,7 +101,7 @@ def images_in(body):
 
 @pytest.mark.parametrize(
     ("size", "count", "sent"),
-    [((2001, 0), 22, 20), ((2000, 0), 22, 22), ((9, 0), 101, 100), ((9, 3_000_000), 9, 4)],
+    [((2001, 0), 22, 20), ((2000, 0), 22, 22), ((9, 0), 101, 100), ((9, 3_000_000), 5, 4)],
 )
 def test_a_request_holds_the_newest_images_that_fit(api, make_loop, size, count, sent):
     pictures = [png(size[0], n + 1, size[1]) for n in range(count)]

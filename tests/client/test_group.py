@@ -104,12 +104,14 @@ def test_a_call_waits_for_no_other_server(unruly):
 
 
 def test_submit_never_blocks_and_its_deadline_covers_the_lookup(unruly):
-    with mcpkit.ClientGroup({"s": unruly("slow").client(timeout=None)}) as group:
+    slow = unruly("slow")
+    with mcpkit.ClientGroup({"s": slow.client(timeout=None)}) as group:
         respelled = "s_a-b-0123abcd"
         assert group.submit(respelled).cancel()
         assert isinstance(group.submit(respelled, timeout=0.1).exception(), mcpkit.Timeout)
         with pytest.raises(mcpkit.Timeout):
             group.call(respelled, timeout=0.1)
+        slow.go()  # or closing would wait for it
 
 
 def test_a_broken_server_is_reported_by_name_and_spares_the_rest(unruly):
