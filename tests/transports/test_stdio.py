@@ -226,6 +226,19 @@ def test_call_that_a_dead_server_never_read_goes_to_its_successor(unruly, size):
     assert future.result().text == "x" * size
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a pipe still holds")
+def test_burst_that_a_dead_server_never_read_runs_once_on_its_successor(unruly):
+    server = unruly()
+    client = server.connect()
+    pid = int(client.call("pid").text)
+    client.call("stall")
+    keys = [f"k{number}" for number in range(800)]  # more than the pipe holds
+    futures = [client.submit("write", {"key": key}) for key in keys]
+    os.kill(pid, signal.SIGKILL)
+    assert all(future.result() for future in futures)
+    assert {server.runs(key) for key in keys} == {1}
+
+
 def test_call_that_timed_out_in_the_queue_is_never_sent(unruly):
     server = unruly()
     client = server.connect()
