@@ -309,11 +309,14 @@ class Response:
 
     def chunks(self) -> Iterator[bytes]:
         """The body, decompressed, as it arrives. There is no limit to its size."""
-        step = _COMPRESSED_READ_STEP if "Content-Encoding" in self.headers else _READ_STEP
+        is_compressed = "Content-Encoding" in self.headers
+        step = _COMPRESSED_READ_STEP if is_compressed else _READ_STEP
         try:
             while chunk := self.raw.read1(step, decode_content=True):
                 yield chunk
                 self._token.check()  # what is buffered may take long to decompress
+                if not is_compressed and self.raw.length_remaining == 0 and self.raw.isclosed():
+                    return  # a read that finds nothing costs as much as any other
             # Where the end of the connection ends the body, cancelling looks just the same.
             self._token.check()
         except Exception as error:

@@ -236,7 +236,7 @@ def test_burst_that_a_dead_server_never_read_runs_once_on_its_successor(unruly):
     futures = [client.submit("write", {"key": key}) for key in keys]
     os.kill(pid, signal.SIGKILL)
     assert all(future.result() for future in futures)
-    assert {server.runs(key) for key in keys} == {1}
+    assert sorted(entry["key"] for entry in server.events("ran")) == sorted(keys)
 
 
 def test_call_that_timed_out_in_the_queue_is_never_sent(unruly):
