@@ -103,6 +103,16 @@ def test_a_call_waits_for_no_other_server(unruly):
         assert stuck.events("started") == []
 
 
+def test_the_deadline_of_start_task_covers_the_lookup():
+    class Recording(mcpkit.Client):
+        def start_task(self, name, arguments, *, timeout):
+            return name, timeout
+
+    with mcpkit.ClientGroup({"s": Recording(serving("a.b"))}) as group:
+        name, left = group.start_task(ToolNames(["s"]).export("s", "a.b"), timeout=30)
+    assert name == "a.b" and left < 30
+
+
 def test_submit_never_blocks_and_its_deadline_covers_the_lookup(unruly):
     slow = unruly("slow")
     with mcpkit.ClientGroup({"s": slow.client(timeout=None)}) as group:
@@ -196,6 +206,7 @@ def test_a_refusal_of_one_user_of_middleware_hides_no_tools_from_the_next(site_t
 
 
 def test_a_server_that_was_too_slow_joins_later(unruly, monkeypatch):
+    monkeypatch.setattr("mcpkit.client.group.membership._SHORT_TIMEOUT", 0.2)
     monkeypatch.setattr("mcpkit.client.group.membership._SKIP_SECONDS", 0)
     slow = unruly("slow")
     with mcpkit.ClientGroup({"s": slow.client(timeout=None)}) as group:

@@ -99,9 +99,7 @@ class ClientGroup(Caller, Closing):
             MCPError: As for `call`.
         """
         name = _name_of(name)
-        owner = self._current().owner(name).for_call(options)
-        tool = owner.find(name, options.get("timeout", DEFAULT))
-        return owner.client.start_task(tool.name, arguments, **options)
+        return self._current().owner(name).for_call(options).start_task(name, arguments, options)
 
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
         """The tools of all servers, asked side by side, under the group's names.
@@ -148,7 +146,8 @@ class ClientGroup(Caller, Closing):
         Raises:
             ConfigError: As `Client.with_options` does, or for a key that is no server's id.
         """
-        auths = dict.fromkeys(self, auth) if _is_for_user(auth) else self._per_server("auth", auth)
+        is_for_user = hasattr(auth, "user") and hasattr(auth, "_bind")
+        auths = dict.fromkeys(self, auth) if is_for_user else self._per_server("auth", auth)
         headers = self._per_server("headers", headers)
         common: Json = {"meta": meta, "timeout": timeout, "retry": retry}
         views = {
@@ -287,14 +286,6 @@ def with_local_client(group: ClientGroup, local: Client) -> ClientGroup:
 
 def _name_of(tool: str | Tool) -> str:
     return tool.name if isinstance(tool, Tool) else tool
-
-
-def _is_for_user(auth: object) -> bool:
-    if auth is None or isinstance(auth, Mapping):
-        return False
-    with no_fork:
-        from mcpkit.auth.oauth import UserOAuth  # only now, since it is slow to import
-    return isinstance(auth, UserOAuth)
 
 
 def _by_id(clients: Iterable[Client] | Mapping[str, Client]) -> dict[str, Client]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import concurrent.futures
 import queue
 import time
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from mcpkit.client.call import Call
 from mcpkit.client.caller import Arguments
@@ -14,6 +14,7 @@ from mcpkit.client.catalog import TOOLS, Catalog, Listing
 from mcpkit.client.client import Client, chain_of, view_for
 from mcpkit.client.group.naming import ToolNames, has_digest
 from mcpkit.client.group.rules import Rule
+from mcpkit.client.task_handle import Task
 from mcpkit.concurrency.futures import Future, Inbox, Steps, failed, first_of, run
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import METHOD_NOT_FOUND, RemoteError, UnknownTool
@@ -21,6 +22,7 @@ from mcpkit.protocol.codec import to_json_object
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Tool, ToolResult
 
+T = TypeVar("T")
 Tools = Mapping[str, Tool]  # by the group's names
 
 
@@ -63,15 +65,10 @@ class Member:
         return self if view is self.client else Member(self.id, view, self._names, self._rules)
 
     def call(self, name: str, arguments: Arguments, options: Mapping[str, Any]) -> ToolResult:
-        tool = self._original_name(name)
-        if tool is None:
-            listing = self._listing_call(options.get("timeout", DEFAULT), queue.SimpleQueue())
-            tool = run(self._find(name, listing)).name
-            options = _with_time_left(options, listing.deadline)
-        try:
-            return self.client.call(tool, arguments, **options)
-        except UnknownTool as error:
-            raise self._in_group_names(error, name) from None
+        return self._block_on(self.client.call, name, arguments, options)
+
+    def start_task(self, name: str, arguments: Arguments, options: Mapping[str, Any]) -> Task:
+        return self._block_on(self.client.start_task, name, arguments, options)
 
     def submit(
         self, name: str, arguments: Arguments, options: Mapping[str, Any]
@@ -123,6 +120,20 @@ class Member:
     def start_connecting(self, timeout: Seconds) -> Future[object]:
         chain = chain_of(self.client)
         return chain.scheduler.start(chain.connect(self._listing_call(timeout, None)))
+
+    def _block_on(
+        self, method: Callable[..., T], name: str, arguments: Arguments, options: Mapping[str, Any]
+    ) -> T:
+        """Look up the server's name and call `method` with it, under one time-out."""
+        tool = self._original_name(name)
+        if tool is None:
+            listing = self._listing_call(options.get("timeout", DEFAULT), queue.SimpleQueue())
+            tool = run(self._find(name, listing)).name
+            options = _with_time_left(options, listing.deadline)
+        try:
+            return method(tool, arguments, **options)
+        except UnknownTool as error:
+            raise self._in_group_names(error, name) from None
 
     def _find(self, name: str, listing: Call) -> Steps[Tool]:
         exported = self._export(self.catalog.current(TOOLS))
