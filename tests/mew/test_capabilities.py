@@ -1,6 +1,6 @@
+import random
+
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from mcpkit.mew.capabilities import CapabilitySet, covers, permits
 
@@ -43,28 +43,28 @@ def test_only_narrower_capabilities_are_covered(own, other, covered):
     assert covers(own, other) is covered
 
 
-def nested(leaves):
-    return st.recursive(
-        st.sampled_from(leaves),
-        lambda inner: st.dictionaries(st.sampled_from("k0"), inner) | st.lists(inner, max_size=1),
-        max_leaves=2,
-    )
-
-
-PATTERNS = nested(["a", "ab", "", "*", "a*", "ab*", "!a", "!ab", "!a*", "!", 1, None])
+LEAVES = ["a", "ab", "", "*", "a*", "ab*", "!a", "!ab", "!a*", "!", 1, None]
 VALUES = ["a", "ab", "abc", "b", "", "a*", "!a", 0, 1, None, {}, []]
 
 
-@settings(max_examples=400)
-@given(PATTERNS, PATTERNS)
-def test_a_covered_capability_allows_nothing_new(own, other):
-    own, other = request(k=own), request(k=other)
-    if covers(own, other):
-        for value in VALUES:
-            for shaped in (value, [value], {"k": value}, {"0": value}):
-                payload = {"k": shaped}
-                allowed = [permits([one], "mcp/request", payload) for one in (own, other)]
-                assert allowed != [False, True], payload
+def any_pattern(chance, depth=2):
+    form = chance.randrange(4) if depth else 0
+    if form == 2:
+        return [any_pattern(chance, depth - 1) for _ in range(chance.randrange(2))]
+    if form == 3:
+        keys = chance.sample("k0", chance.randrange(3))
+        return {key: any_pattern(chance, depth - 1) for key in keys}
+    return chance.choice(LEAVES)
+
+
+def test_a_covered_capability_allows_nothing_new():
+    chance = random.Random(0)
+    shapes = [each for one in VALUES for each in (one, [one], {"k": one}, {"0": one})]
+    for _ in range(2000):
+        own, other = request(k=any_pattern(chance)), request(k=any_pattern(chance))
+        for shaped in shapes if covers(own, other) else ():
+            allowed = [permits([one], "mcp/request", {"k": shaped}) for one in (own, other)]
+            assert allowed != [False, True], (own, other, shaped)
 
 
 def test_revoking_one_grant_leaves_its_twin_and_what_was_configured():

@@ -83,7 +83,10 @@ def test_bad_settings_are_refused(wrong):
         MEWClient(**{"gateway": "ws://127.0.0.1:1", "space": "demo", "token": "t", **wrong})
 
 
-def test_killed_gateway_fails_requests_at_once_and_a_restart_brings_everyone_back(tmp_path):
+def test_killed_gateway_fails_requests_at_once_and_a_restart_brings_everyone_back(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mcpkit.mew.link._REJOIN", mcpkit.Retry(max_backoff=0.2))
     space_file = tmp_path / "space.yaml"
     space_file.write_text(json.dumps(SPACE))
     ready = Inbox()
@@ -134,7 +137,7 @@ def test_silent_gateway_is_found_out_by_pings(tmp_path):
     space_file.write_text(json.dumps(SPACE))
     with (
         gateway_process(space_file) as process,
-        member(process.url, "alice", keepalive=1) as alice,
+        member(process.url, "alice", keepalive=0.4) as alice,
     ):
         losses = alice.on_disconnect(Inbox())
         psutil.Process(process.pid).suspend()

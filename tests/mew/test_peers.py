@@ -127,7 +127,7 @@ def test_the_model_is_told_of_changed_arguments_and_of_a_call_nobody_approved(ca
         admin.fulfill(seen.next())
         admin.fulfill(seen.next(), arguments={"a": 1, "b": 1})
         assert "changed the request before approving it" in run.result()
-    assert "Nobody approved tools/call" in told(executor=ToolExecutor(timeout=2))
+    assert "Nobody approved tools/call" in told(executor=ToolExecutor(timeout=1))
 
 
 def test_a_declined_call_or_refresh_costs_no_tools(calc, join):
