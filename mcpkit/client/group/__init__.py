@@ -19,7 +19,7 @@ from mcpkit.client.toolbox import Toolbox
 from mcpkit.concurrency.futures import failed, start_thread
 from mcpkit.deadline import DEFAULT, Seconds
 from mcpkit.errors import ClientClosed, ConfigError, MCPError, UnknownTool
-from mcpkit.lifecycle import Closing, no_fork, unpickle_once
+from mcpkit.lifecycle import Closing, unpickle_once
 from mcpkit.retry import Retry
 from mcpkit.text import excerpt
 from mcpkit.transports.keywords import Unpack
