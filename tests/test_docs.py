@@ -1,5 +1,6 @@
 """The manual's Python examples run, unless their first line says what they need."""
 
+import pkgutil
 import re
 import subprocess
 import sys
@@ -31,6 +32,12 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_what_the_manual_leaves_to_help_has_a_whole_docstring():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    for name in set(re.findall(r'`help\("?(mcpkit[\w.]*)', text)):
+        assert "\n\n" in pkgutil.resolve_name(name).__doc__, name
 
 
 def test_readme_leads_to_every_page():
