@@ -7,7 +7,6 @@ import warnings
 from pathlib import Path
 
 from sphinx.util import logging
-from typing_extensions import Unpack
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -58,7 +57,7 @@ def add_navigation(app, page, source):
 
 def typehints_formatter(hint, config):
     """Name each class as users import it, and ``**options`` by its keywords."""
-    if typing.get_origin(hint) is Unpack:
+    if typing.get_origin(hint) is typing.Unpack:
         return ", ".join(f"``{name}``" for name in typing.get_args(hint)[0].__annotations__)
     if name := api.STAND_INS.get(getattr(hint, "__name__", None)):
         return f"`{name}`"
@@ -72,6 +71,14 @@ def keep_colons(app, kind, path, thing, options, lines):
     """napoleon would take what precedes a colon in a property's first line for its type."""
     if kind in ("property", "attribute") and lines:
         lines[0] = re.sub(r":(?= |$)", r"\\ |colon|", lines[0])
+
+
+def index_attributes(app, kind, path, thing, options, lines):
+    """Let search and links find the names in a class's "Attributes" section."""
+    section = "\n".join(lines).partition("\nAttributes:\n")[2].partition("\n\n")[0]
+    for name in ", ".join(re.findall(r"^    (\w[\w, ]*):", section, re.MULTILINE)).split(", "):
+        if name and f"{path}.{name}" not in PUBLIC:
+            lines[:0] = [f".. attribute:: {name}", "   :no-typesetting:", ""]
 
 
 def hide_constructor(app, kind, path, thing, options, signature, returns):
@@ -105,6 +112,7 @@ def setup(app):
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-signature", hide_constructor, priority=100)
     app.connect("autodoc-process-docstring", hide_parameters, priority=900)
+    app.connect("autodoc-process-docstring", index_attributes, priority=100)
     app.connect("autodoc-process-docstring", keep_colons, priority=100)
     app.connect("autodoc-process-bases", show_public_bases)
     app.connect("autodoc-skip-member", choose_members)
