@@ -2,7 +2,9 @@ import contextlib
 import functools
 import inspect
 import signal
+import tempfile
 import threading
+from pathlib import Path
 
 import click.testing
 import pytest
@@ -26,7 +28,8 @@ if "mix_stderr" in inspect.signature(click.testing.CliRunner).parameters:
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     """No test reads or writes the settings and tokens of the person who runs it."""
-    home = tmp_path_factory.mktemp("home")
+    # Not `mktemp`, which lists all earlier tests' folders to find a free number.
+    home = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
     for name in ("HOME", "USERPROFILE", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
         monkeypatch.setenv(name, str(home))
     for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import textwrap
 from collections.abc import Iterable
 
@@ -17,10 +16,6 @@ _RESERVED = frozenset(
     {"self", "mcpkit", "list", "dict", "str", "int", "float", "bool", "Tools", "TypedResult"}
     | {"Any", "Generic", "Literal", "NotRequired", "TypedDict", "TypeVar", "cast"}
 )
-_IMPORTS = {
-    "typing": ("Any", "Generic", "Literal", "TypeVar", "cast"),
-    "typing_extensions": ("NotRequired", "TypedDict"),
-}
 
 _HEAD = f'''\
 """The tools of an MCP server, with types. {MARK}: run that again, and do not edit."""
@@ -70,22 +65,23 @@ def module_source(tools: Iterable[Tool]) -> str:
         method: ToolHints(by_name[spelled[method]], class_name(method) or "Tool", type_names)
         for method in sorted(spelled)
     }
-    records = [_record(record, type_names) for each in hints.values() for record in each.records]
+    records = [record for each in hints.values() for record in each.records]
     methods = [
         textwrap.indent(_method(method, name, hints[method]), "    ")
         for method, name in sorted(spelled.items())
     ]
-    body = "\n\n".join([_COMMON, *records, "\n".join([_TOOLS, *methods])])
-    return "\n".join([_HEAD, *_imports(body), body])
+    classes = [_record(record, type_names) for record in records]
+    body = "\n\n".join([_COMMON, *classes, "\n".join([_TOOLS, *methods])])
+    return "\n".join([_HEAD, *_imports(body, records), body])
 
 
-def _imports(body: str) -> Iterable[str]:
-    # The types in a functional TypedDict are strings, so Literal may occur in no name.
-    used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
-    used |= {"Literal"} if "Literal[" in body else set()
-    for module, names in _IMPORTS.items():
-        if needed := [name for name in names if name in used]:
-            yield f"from {module} import {', '.join(needed)}\n"
+def _imports(body: str, records: list[Record]) -> Iterable[str]:
+    """Only what is used, so that the module passes its user's linter."""
+    literal = "Literal, " if "Literal[" in body else ""
+    yield f"from typing import Any, Generic, {literal}TypeVar, cast\n"
+    if records:
+        has_optional = any(not member.required for one in records for member in one.members)
+        yield f"from typing_extensions import {'NotRequired, ' if has_optional else ''}TypedDict\n"
 
 
 def _record(record: Record, type_names: set[str]) -> str:

@@ -94,9 +94,9 @@ def test_nested_and_recursive_members_are_outlined():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_arguments_come_from_a_file_however_it_was_saved(tmp_path, encoding):
+def test_arguments_come_from_a_file_however_it_was_saved(unruly, tmp_path, encoding):
     (path := tmp_path / "a.json").write_text('{"message": "é"}\r\n', encoding)
-    assert run("call", DEMO, "echo", "-a", str(path)).stdout == "é\n"
+    assert run("call", command_line(unruly().target), "echo", "-a", str(path)).stdout == "é\n"
 
 
 @pytest.mark.parametrize(

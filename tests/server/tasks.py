@@ -11,6 +11,7 @@ import requests
 import mcpkit
 from mcpkit.protocol import META_CAPABILITIES
 from mcpkit.protocol.headers import standard_headers
+from mcpkit.storage.records import open_store
 from tests.server.wire import CAPABILITIES, META, NEW, request
 from tests.support.hosting import hosted
 from tests.support.waiting import eventually
@@ -83,6 +84,10 @@ def kill_workers_under_tasks(store, folder):
         survivor, pid = start_job(poller, folder / "survivor")
         eventually(lambda: len(psutil.Process(master.pid).children()) == 2)
         kill([one.pid for one in psutil.Process(master.pid).children() if one.pid != pid])
+        # The dead worker's record expires now, and not in ten seconds.
+        records = open_store(store)
+        worker = records.get(f"task/{doomed}")["run"]["worker"]
+        records.put(f"tasks/worker/{worker}", {"version": 1}, ttl=0.01)
         assert "not run again" in poller.once(doomed, "failed")["error"]["message"]
         (folder / "go").touch()
         assert poller.text(survivor) == "finished"

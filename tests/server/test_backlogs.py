@@ -6,7 +6,7 @@ import threading
 
 import mcpkit
 from mcpkit import Context, Server
-from mcpkit.server import connection
+from mcpkit.server import backlog, connection
 from tests.server.wire import call
 
 LINE = "x" * 50_000
@@ -29,7 +29,8 @@ def logging_call(count):
     return server.wsgi().respond(environ, body)[0], finished
 
 
-def test_logs_for_a_client_that_does_not_read_are_dropped_but_not_the_result(caplog):
+def test_logs_for_a_client_that_does_not_read_are_dropped_but_not_the_result(caplog, monkeypatch):
+    monkeypatch.setattr(backlog, "_STALL_SECONDS", 0.01)
     chunks, finished = logging_call(1000)
     assert finished.wait(60)
     events = list(chunks)
@@ -40,7 +41,7 @@ def test_logs_for_a_client_that_does_not_read_are_dropped_but_not_the_result(cap
 
 
 def test_a_client_that_reads_gets_every_log_message(monkeypatch):
-    monkeypatch.setattr("mcpkit.server.backlog._STALL_SECONDS", 60)
+    monkeypatch.setattr(backlog, "_STALL_SECONDS", 60)
     chunks, _ = logging_call(500)
     assert sum(b"notifications/message" in event for event in chunks) == 500
     chunks.close()
@@ -48,6 +49,7 @@ def test_a_client_that_reads_gets_every_log_message(monkeypatch):
 
 def test_waiting_requests_are_refused_past_a_size_and_cancelling_still_works(monkeypatch):
     monkeypatch.setattr(connection, "_MAX_WAITING_BYTES", 120_000)
+    monkeypatch.setattr(backlog, "_STALL_SECONDS", 0.01)
     server, began = Server("busy", workers=1), threading.Event()
 
     @server.tool

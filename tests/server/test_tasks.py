@@ -279,6 +279,17 @@ def test_over_stdio_a_later_process_collects_a_result_and_learns_of_a_lost_task(
         assert poller.get(lost)["status"] == "failed"
 
 
+def test_a_workers_record_expires_in_ten_seconds_unless_it_is_renewed(site):
+    def expiry():
+        return site.store.values[key][1]
+
+    site.worker().start("hold")
+    [key] = [key for key in list(site.store.values) if key.startswith("tasks/worker/")]
+    first = expiry()
+    assert first <= time.time() + 10
+    eventually(lambda: expiry() > first)
+
+
 def test_a_task_survives_other_workers_and_fails_with_its_own(tmp_path):
     kill_workers_under_tasks(str(tmp_path / "tasks.db"), tmp_path)
 

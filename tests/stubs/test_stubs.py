@@ -8,10 +8,12 @@ import types
 import typing
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mcpkit
+from mcpkit.cli import main
 from mcpkit.demo import server as demo
 from mcpkit.stubs.drift import changes
 from mcpkit.stubs.hints import ToolHints
@@ -23,23 +25,22 @@ TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 
 
 def stubs(*words):
-    command = [sys.executable, "-m", "mcpkit", "stubs", DEMO, *words]
-    return subprocess.run(command, capture_output=True, text=True)
+    return CliRunner().invoke(main, ["stubs", DEMO, *map(str, words)], catch_exceptions=False)
 
 
 def tool(name="f", required=(), **properties):
     return mcpkit.Tool(name=name, inputSchema={"properties": properties, "required": [*required]})
 
 
-def loaded(tools):
+def loaded(source):
     names = {"__name__": "stubs"}
-    exec(compile(module_source(tools).encode(), "stubs.py", "exec"), names)
+    exec(compile(source.encode(), "stubs.py", "exec"), names)
     return names
 
 
 def test_the_command_writes_a_module_that_works_and_checks_it(tmp_path):
     path = tmp_path / "demo_tools.py"
-    assert stubs("-o", path).returncode == 0
+    subprocess.run([sys.executable, "-m", "mcpkit", "stubs", DEMO, "-o", path], check=True)
     with mcpkit.connect(demo) as client:
         tools = runpy.run_path(str(path))["Tools"](client)
         assert tools.measure(text="a b").json() == {"words": 2, "characters": 3}
@@ -48,12 +49,12 @@ def test_the_command_writes_a_module_that_works_and_checks_it(tmp_path):
     # As a formatter and an editor on Windows would leave it.
     rewritten = ast.unparse(ast.parse(path.read_text("utf-8")))
     path.write_text(rewritten, "utf-8-sig", newline="\r\n")
-    assert stubs("-o", path, "--check").returncode == 0
+    assert stubs("-o", path, "--check").exit_code == 0
 
     stale = rewritten.replace("to: int", "to: str")
     path.write_text(stale, "utf-8")
     done = stubs("-o", path, "--check")
-    assert done.returncode == 1
+    assert done.exit_code == 1
     assert "tool count: argument to was str (required), and is now int (required)" in done.stdout
     assert path.read_text("utf-8") == stale
 
@@ -87,7 +88,7 @@ def test_each_kind_of_drift_is_named():
 
 
 def test_a_servers_names_and_descriptions_stay_text():
-    names = loaded(odd_tools.TOOLS)
+    names = loaded(module_source(odd_tools.TOOLS))
     sent = []
     tools = names["Tools"](types.SimpleNamespace(call=lambda *call: sent.append(call) or {}))
     for method in (getattr(tools, name) for name in dir(tools) if name[0] != "_"):
@@ -104,7 +105,8 @@ def test_a_servers_names_and_descriptions_stay_text():
 def test_any_text_gives_a_module_that_loads(name, member, description):
     inner = {"properties": {member: {"enum": [member], "description": description}}}
     odd = mcpkit.Tool(name=name, description=description, inputSchema={"properties": {name: inner}})
-    [method] = [value for key, value in vars(loaded([odd])["Tools"]).items() if key[0] != "_"]
+    tools = loaded(module_source([odd]))["Tools"]
+    [method] = [value for key, value in vars(tools).items() if key[0] != "_"]
     assert len(inspect.signature(method).parameters) == 2
 
 
@@ -153,5 +155,5 @@ def test_a_schema_that_doubles_at_each_level_gives_a_small_module():
 
     levels = {f"p{n}": level(n) for n in range(200)}
     for properties in (levels, dict(reversed(levels.items()))):
-        assert len(module_source([tool(**properties)])) < 200_000
-        assert loaded([tool(**properties)])
+        assert len(source := module_source([tool(**properties)])) < 200_000
+        assert loaded(source)
