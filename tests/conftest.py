@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import inspect
 import signal
 import tempfile
@@ -23,6 +24,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 if "mix_stderr" in inspect.signature(click.testing.CliRunner).parameters:
     click.testing.CliRunner = functools.partial(click.testing.CliRunner, mix_stderr=False)
     click.testing.Result.output = property(lambda result: result.stdout + result.stderr)
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    # What the tests have imported stays to the end. Each full collection would walk all of it.
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import graphlib
 
 import pytest
@@ -30,8 +31,15 @@ def floor(part):
     return next((depth for depth, parts in enumerate(FLOORS) if part in parts), len(FLOORS))
 
 
+@functools.cache
+def statements(source):
+    """Its imports and classes, at any depth."""
+    nodes = ast.walk(ast.parse((ROOT / source).read_text("utf-8")))
+    return [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom, ast.ClassDef))]
+
+
 def imports(source):
-    for node in ast.walk(ast.parse((ROOT / source).read_text("utf-8"))):
+    for node in statements(source):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -64,7 +72,7 @@ def test_no_two_classes_share_a_name():
     names = collections.Counter(
         node.name
         for source in SOURCES
-        for node in ast.parse((ROOT / source).read_text("utf-8")).body
-        if isinstance(node, ast.ClassDef)
+        for node in statements(source)
+        if isinstance(node, ast.ClassDef) and node.col_offset == 0
     )
     assert [name for name, count in names.items() if count > 1] == []
