@@ -5,10 +5,9 @@ import inspect
 import pytest
 
 from mcpkit import Client, Server
-from mcpkit.auth.oauth import LoginKeywords
 from mcpkit.client import keywords
 from mcpkit.server.server import PromptKeywords, ToolKeywords
-from mcpkit.transports.keywords import TransportKeywords
+from mcpkit.transports.keywords import HTTPKeywords, TransportKeywords
 from mcpkit.wire.http import HTTP_OPTIONS
 
 
@@ -32,4 +31,4 @@ def test_every_option_is_typed(typed, function):
 
 
 def test_a_login_takes_every_http_option_but_auth():
-    assert LoginKeywords.__optional_keys__ == set(HTTP_OPTIONS) - {"auth"}
+    assert HTTPKeywords.__optional_keys__ == set(HTTP_OPTIONS) - {"auth"}

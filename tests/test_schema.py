@@ -11,6 +11,7 @@ import pytest
 
 import mcpkit.schema.full
 from mcpkit.schema import Schema
+from mcpkit.schema.given import allows_text
 
 
 def field(schema, **more):
@@ -324,3 +325,9 @@ def test_a_reference_inside_another_id_is_resolved_there():
 
 def test_invalid_schema_refuses_nothing():
     assert Schema({"required": "name"}).problem({"name": 1}) is None
+
+
+@pytest.mark.parametrize("reference", ["#/$defs/a~1b", "#/$defs/a%7E1b", "#/anyOf/0"])
+def test_a_reference_to_a_number_never_allows_text(reference):
+    root = {"$defs": {"a/b": {"type": "number"}}, "anyOf": [{"type": "number"}]}
+    assert not allows_text({"$ref": reference}, root)

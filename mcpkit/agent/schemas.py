@@ -9,10 +9,10 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
+from mcpkit.schema.references import local_target
 from mcpkit.types import Json, as_object, objects
 
 _NOT_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "const", "not", "$ref", "required")
@@ -198,13 +198,7 @@ def _required(schema: Json) -> list[str]:
 
 def _target(reference: Any, root: Json) -> Json | None:
     """The part of `root` that a reference points to, if there is one."""
-    if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
-        return None
-    part: Any = root
-    for key in urllib.parse.unquote(reference).split("/")[1:]:
-        if isinstance(part, list):
-            part = {str(index): item for index, item in enumerate(part)}
-        part = as_object(part).get(key.replace("~1", "/").replace("~0", "~"))
+    part = local_target(reference, root)
     return part if isinstance(part, dict) else None
 
 

@@ -10,7 +10,6 @@ import uuid
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
 
 from mcpkit.auth.authorizer import Authorizer
 from mcpkit.auth.backends import TokenRecord, in_data_folder
@@ -23,27 +22,14 @@ from mcpkit.auth.web import PendingLogins
 from mcpkit.deadline import Deadline
 from mcpkit.errors import AuthError, ConfigError, LoginRequired, MCPWarning
 from mcpkit.storage.records import StoreOption, open_store
-from mcpkit.transports.keywords import Unpack
+from mcpkit.transports.keywords import HTTPKeywords, Unpack
 from mcpkit.wire.http import HTTPSession
 from mcpkit.wire.urls import as_http, shown
-
-if TYPE_CHECKING:
-    import ssl
 
 # A request that does nothing, to get the server's challenge.
 _PING = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
 # Long enough for the lease of a worker that died to expire.
 _LOCK_SECONDS = 4 * EXCHANGE_SECONDS
-
-
-class LoginKeywords(TypedDict, total=False):
-    """The options of `connect` that apply to the requests of a login."""
-
-    headers: Mapping[str, object] | None
-    verify: bool | str | os.PathLike[str] | ssl.SSLContext | None
-    cert: str | os.PathLike[str] | tuple[str | os.PathLike[str], str | os.PathLike[str]] | None
-    proxies: Mapping[str, str] | None
-    session: Any
 
 
 class OAuth:
@@ -186,7 +172,7 @@ class OAuth:
             raise ConfigError("for_user() takes a user's ID: a string, an integer or a UUID.")
         return UserOAuth(self._settings, user)
 
-    def log_in(self, url: str, **options: Unpack[LoginKeywords]) -> None:
+    def log_in(self, url: str, **options: Unpack[HTTPKeywords]) -> None:
         """Log in to the server at `url` now, in place of any earlier login, and store the tokens.
 
         `options` are `connect`'s ``headers``, ``verify``, ``cert``, ``proxies`` and ``session``.
@@ -199,7 +185,7 @@ class OAuth:
             raise ConfigError('An OAuth with login="never" cannot log in.')
         _log_in(self._settings, url, options)
 
-    def log_out(self, url: str, **options: Unpack[LoginKeywords]) -> bool:
+    def log_out(self, url: str, **options: Unpack[HTTPKeywords]) -> bool:
         """Delete the tokens for `url`, and have them revoked. Returns whether there were any.
 
         `options` are those of `log_in`. A revocation that fails gives an `MCPWarning`.
@@ -231,7 +217,7 @@ class UserOAuth:
         self._shared = settings
         self.user = user
 
-    def login_url(self, url: str, **options: Unpack[LoginKeywords]) -> str:
+    def login_url(self, url: str, **options: Unpack[HTTPKeywords]) -> str:
         """Begin a new login to the MCP server at `url`. Returns where to send the user.
 
         Raises:
@@ -245,7 +231,7 @@ class UserOAuth:
             return needed.url
         raise AssertionError("a web login always needs the user")
 
-    def finish(self, callback_url: str, **options: Unpack[LoginKeywords]) -> str:
+    def finish(self, callback_url: str, **options: Unpack[HTTPKeywords]) -> str:
         """Finish a login, on any worker or machine. Returns the URL of the MCP server.
 
         Args:
@@ -265,7 +251,7 @@ class UserOAuth:
             authorizer.cache.save(login, Deadline(_LOCK_SECONDS))
         return url
 
-    def log_out(self, url: str | None = None, **options: Unpack[LoginKeywords]) -> bool:
+    def log_out(self, url: str | None = None, **options: Unpack[HTTPKeywords]) -> bool:
         """Like `OAuth.log_out`, for all workers at once. With no `url`, of every server.
 
         Raises:
@@ -302,7 +288,7 @@ class UserOAuth:
         return dataclasses.replace(self._shared, user=str(self.user))
 
 
-def _log_in(settings: Settings, url: str, options: LoginKeywords) -> None:
+def _log_in(settings: Settings, url: str, options: HTTPKeywords) -> None:
     with _session(url, options) as http:
         authorizer = Authorizer(settings, http.url, http)
         accept = {"Accept": "application/json, text/event-stream"}
@@ -314,7 +300,7 @@ def _log_in(settings: Settings, url: str, options: LoginKeywords) -> None:
         authorizer.log_in(challenge if response.status == 401 else None)
 
 
-def _log_out(settings: Settings, url: str, options: LoginKeywords) -> bool:
+def _log_out(settings: Settings, url: str, options: HTTPKeywords) -> bool:
     with _session(url, options) as http:
         authorizer = Authorizer(settings, http.url, http)
         logins = authorizer.cache.clear(Deadline(_LOCK_SECONDS))
@@ -327,9 +313,9 @@ def _log_out(settings: Settings, url: str, options: LoginKeywords) -> bool:
     return bool(logins)
 
 
-def _session(url: str, options: LoginKeywords) -> contextlib.closing[HTTPSession]:
+def _session(url: str, options: HTTPKeywords) -> contextlib.closing[HTTPSession]:
     url = url.strip()
-    if unknown := set(options) - LoginKeywords.__optional_keys__:
+    if unknown := set(options) - HTTPKeywords.__optional_keys__:
         raise ConfigError(f"{min(unknown)}= is not an option for logging in or out.")
     return contextlib.closing(HTTPSession(as_http(url), name=shown(url), **options))
 

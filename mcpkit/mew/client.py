@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import ssl
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NoReturn, TypedDict, TypeVar
@@ -37,23 +36,13 @@ from mcpkit.mew.link import GatewayLink
 from mcpkit.mew.roster import ParticipantInfo, Roster
 from mcpkit.protocol.codec import to_json
 from mcpkit.transports.choose import NotPicklable, refuse_unknown
-from mcpkit.transports.keywords import Auth, Path, Unpack
+from mcpkit.transports.keywords import ConnectionKeywords, Unpack
 from mcpkit.wire.http import HTTP_OPTIONS
 from mcpkit.wire.websocket import WebSocket
 
 log = logging.getLogger("mcpkit.mew")
 
 C = TypeVar("C", bound="MEWClient")
-
-
-class ConnectionKeywords(TypedDict, total=False):
-    max_size: int
-    headers: Mapping[str, object] | None
-    auth: Auth
-    verify: bool | Path | ssl.SSLContext | None
-    cert: Path | tuple[Path, Path] | None
-    proxies: Mapping[str, str] | None
-    session: Any
 
 
 class _JoinKeywords(TypedDict):

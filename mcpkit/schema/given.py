@@ -10,6 +10,7 @@ from mcpkit.errors import ConfigError
 from mcpkit.lifecycle import no_fork
 from mcpkit.protocol.codec import to_json
 from mcpkit.schema import Schema
+from mcpkit.schema.references import local_target
 
 Json = dict[str, Any]  # not imported from `mcpkit.types`, whose `parse` needs this module
 
@@ -53,11 +54,7 @@ def allows_text(schema: Any, root: Json, depth: int = 10) -> bool:
     def allows(part: Any) -> bool:
         return allows_text(part, root, depth - 1)
 
-    target: Any = None
-    if str(schema.get("$ref")).startswith("#"):
-        target = root
-        for name in schema["$ref"].split("/")[1:]:
-            target = target.get(name) if isinstance(target, dict) else None
+    target = local_target(schema.get("$ref"), root)
     return (
         "string" in schema.get("type", "string")
         and any(isinstance(one, str) for one in schema.get("enum", [schema.get("const", "")]))

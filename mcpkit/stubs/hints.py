@@ -11,9 +11,9 @@ import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, cast
-from urllib.parse import unquote
 
 from mcpkit.lifecycle import no_fork
+from mcpkit.schema.references import local_target
 from mcpkit.text import identifier, identifiers, printable
 from mcpkit.types import Json, Tool, as_object, objects
 
@@ -188,15 +188,7 @@ class _SchemaReader:
         return self._merged[id(schema)]
 
     def _target(self, schema: Json) -> Any:
-        reference = schema.get("$ref")
-        target: Any = self._root
-        if not (isinstance(reference, str) and re.match("#(/|$)", reference)):
-            return None
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            target = as_object(target).get(step.replace("~1", "/").replace("~0", "~"))
-        return target
+        return local_target(schema.get("$ref"), self._root)
 
     def _read(self, given: Json, name: str, depth: int) -> Hint:
         if "properties" not in given and "allOf" not in given and (target := self._target(given)):

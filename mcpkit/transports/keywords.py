@@ -38,18 +38,26 @@ class _Session(Protocol):
 Auth = _Login | tuple[str, str] | Callable[[Any], Any] | None
 
 
-class TransportKeywords(TypedDict, total=False):
+class HTTPKeywords(TypedDict, total=False):
+    """What applies to any HTTP request, such as those of a login."""
+
+    headers: Mapping[str, object] | None
+    verify: bool | Path | ssl.SSLContext | None
+    cert: Path | tuple[Path, Path] | None
+    proxies: Mapping[str, str] | None
+    session: _Session | None
+
+
+class ConnectionKeywords(HTTPKeywords, total=False):
     max_size: int
+    auth: Auth
+
+
+class TransportKeywords(ConnectionKeywords, total=False):
     # For a command.
     env: Mapping[str, object] | None
     cwd: Path | None
     inherit_env: bool
     # For a URL.
-    headers: Mapping[str, object] | None
-    auth: Auth
-    verify: bool | Path | ssl.SSLContext | None
-    cert: Path | tuple[Path, Path] | None
-    proxies: Mapping[str, str] | None
-    session: _Session | None
     transport: Literal["http", "sse", "websocket"] | None
     max_connections: int
