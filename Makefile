@@ -91,8 +91,9 @@ $(VENV)/installed: setup.cfg
 	$(BIN)/python $(PIP) --editable .
 	touch $@
 
+# Compiling all of pandas, Django and the like would take longer than installing them.
 $(VENV)/installed-%: $(VENV)/installed
-	$(BIN)/python $(PIP) --editable '.[$*]'
+	$(BIN)/python $(PIP) --no-compile --editable '.[$*]'
 	touch $@
 
 .tools/python3.10/installed .tools/python3.14/installed: .tools/python%/installed:
