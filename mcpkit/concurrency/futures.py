@@ -49,6 +49,14 @@ class Condition(threading.Condition):
             if not self._is_owned():  # type: ignore[attr-defined]
                 self.acquire()  # Ctrl-C landed just after the base class freed the lock
 
+    def notify(self, n: int = 1) -> None:
+        try:
+            super().notify(n)
+        except BaseException:
+            # Ctrl-C may have left a woken waiter listed, where it would use up the next notice.
+            super().notify(sys.maxsize)
+            raise
+
 
 def start_thread(name: str, target: Callable[..., object], *args: Any) -> threading.Thread:
     """Start a thread with no context variables. It is a daemon, since `atexit` waits for others.

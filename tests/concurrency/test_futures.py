@@ -2,9 +2,12 @@ import concurrent.futures
 import sys
 import threading
 
+import pytest
+
 from mcpkit.concurrency.futures import Condition, Future, wait
 from mcpkit.concurrency.workers import Scheduler, Timer
 from mcpkit.deadline import Deadline
+from tests.support.waiting import eventually
 
 
 def test_of_three_racing_endings_exactly_one_wins():
@@ -50,6 +53,32 @@ def test_ctrl_c_cannot_leave_the_lock_of_a_future_held():
         pass
     sys.setprofile(None)
     assert python_frames == []  # Python handles a signal only in Python code
+
+
+def test_ctrl_c_inside_notify_does_not_cost_the_next_wake_up():
+    changed, waits = Condition(), []
+
+    def wait_twice():
+        with changed:
+            for _ in range(2):
+                waits.append("began")
+                waits.append(changed.wait(10))
+
+    def interrupt_after_release(frame, event, function):
+        if event == "c_return" and function.__name__ == "release":
+            raise KeyboardInterrupt
+
+    waiter = threading.Thread(target=wait_twice)
+    waiter.start()
+    eventually(lambda: waits)
+    with changed, pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt_after_release)  # raising turns it off again
+        changed.notify()
+    eventually(lambda: len(waits) == 3)
+    with changed:
+        changed.notify()
+    waiter.join()
+    assert waits == ["began", True, "began", True]
 
 
 def test_futures_own_methods_use_that_lock():
