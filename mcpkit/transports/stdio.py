@@ -27,6 +27,8 @@ _CAN_POLL = hasattr(select, "poll")
 # A write this short goes in whole or not at all.
 _ATOMIC = select.PIPE_BUF if _CAN_POLL else 0
 _POLL_MS = 50
+# After this many requests with no answer between them, more are likely to follow at once.
+_BURST = 8
 
 
 class StdioTransport(Channel):
@@ -35,7 +37,7 @@ class StdioTransport(Channel):
     _writer: PipeWriter
     _drain: threading.Thread | None = None
     _closed = False
-    _awaits_reply = False  # the server has written nothing since our last request
+    _unanswered = 0  # requests since the server last wrote; a race in counting does no harm
 
     def __init__(
         self,
@@ -78,13 +80,13 @@ class StdioTransport(Channel):
         line = codec.encode(message) + b"\n"
         if deadline is None:  # only our own requests have one; a reply's id is the other side's
             return self._writer.write(line)
-        is_burst, self._awaits_reply = self._awaits_reply, True
-        return self._writer.write(line, message["id"], is_burst)
+        self._unanswered += 1
+        return self._writer.write(line, message["id"], is_burst=self._unanswered > _BURST)
 
     def read(self) -> Iterator[bytes | bytearray | codec.Overflow]:
         process = self._process
         for line in codec.split_lines(read_chunks(process.stdout, process.gone), self.max_size):
-            self._awaits_reply = False
+            self._unanswered = 0
             yield line
             del line  # it may be huge, and the next may be long in coming
         # Its streams close a moment before its exit status and its last output can be had.
