@@ -27,8 +27,6 @@ _CAN_POLL = hasattr(select, "poll")
 # A write this short goes in whole or not at all.
 _ATOMIC = select.PIPE_BUF if _CAN_POLL else 0
 _POLL_MS = 50
-# After this many requests with no answer between them, more are likely to follow at once.
-_BURST = 8
 
 
 class StdioTransport(Channel):
@@ -37,7 +35,6 @@ class StdioTransport(Channel):
     _writer: PipeWriter
     _drain: threading.Thread | None = None
     _closed = False
-    _unanswered = 0  # requests since the server last wrote; a race in counting does no harm
 
     def __init__(
         self,
@@ -77,18 +74,12 @@ class StdioTransport(Channel):
                 raise
 
     def send(self, message: Json, headers: Mapping[str, str], deadline: Deadline | None) -> None:
-        line = codec.encode(message) + b"\n"
-        if deadline is None:  # only our own requests have one; a reply's id is the other side's
-            return self._writer.write(line)
-        self._unanswered += 1
-        return self._writer.write(line, message["id"], is_burst=self._unanswered > _BURST)
+        # Only our own requests have a deadline; a reply's id is the other side's.
+        self._writer.write(codec.encode(message) + b"\n", message["id"] if deadline else None)
 
     def read(self) -> Iterator[bytes | bytearray | codec.Overflow]:
         process = self._process
-        for line in codec.split_lines(read_chunks(process.stdout, process.gone), self.max_size):
-            self._unanswered = 0
-            yield line
-            del line  # it may be huge, and the next may be long in coming
+        yield from codec.split_lines(read_chunks(process.stdout, process.gone), self.max_size)
         # Its streams close a moment before its exit status and its last output can be had.
         if process.exited.wait(0.5):
             self._writer.close()
@@ -156,10 +147,9 @@ def read_chunks(source: Descriptor, stop: Descriptor) -> Iterator[bytes]:
 class PipeWriter:
     """Writes messages whole and in order, and never blocks the sender.
 
-    A short message goes straight into the pipe. A long one is left to a thread, where Ctrl-C
-    cannot cut it in half. So are the messages of a burst, which it writes several at a time: each
-    write would make the sender give up the GIL. That daemon starts with its first message and
-    ends at `close()`, or when the pipe breaks, which it reports to `on_broken`.
+    A short message goes straight into the pipe. Any other is left to a thread, where Ctrl-C
+    cannot cut it in half. That daemon starts with the first such message and ends at `close()`,
+    or when the pipe breaks, which it reports to `on_broken`.
     """
 
     def __init__(self, sink: Descriptor, name: str, on_broken: Callable[[], object]) -> None:
@@ -176,11 +166,10 @@ class PipeWriter:
         self._closed = False
         self._thread: threading.Thread | None = None
 
-    def write(self, data: bytes, key: Hashable = None, is_burst: bool = False) -> None:
+    def write(self, data: bytes, key: Hashable = None) -> None:
         """Send `data`. After `close()` it is only kept, for `withdraw(key)` to find."""
         with self._changed:
-            must_queue = is_burst or self._unsent or self._writing or self._closed
-            if len(data) <= _ATOMIC and not must_queue:
+            if len(data) <= _ATOMIC and not (self._unsent or self._writing or self._closed):
                 self._latest.append((key, len(data)))
                 try:
                     os.write(self._sink.number, data)
@@ -230,28 +219,19 @@ class PipeWriter:
 
     def _write_next(self) -> None:
         with self._changed:
-            taken = self._take_next()
+            if not self._unsent:
+                return
+            key, data = self._unsent.popitem(last=False)
+            self._latest.append((key, len(data)))
             self._writing = True
-        rest = memoryview(b"".join(taken.values()))
+        rest = memoryview(data)
         try:
             while rest := rest[self._write_some(rest) :]:
                 self._await_room()
         except BrokenPipeError:
             with self._changed:
-                self._unsent.update(dict.fromkeys(taken, b""))  # nobody acts on part of a message
+                self._unsent[key] = b""  # nobody acts on part of a message
             raise
-
-    def _take_next(self) -> dict[Hashable, bytes]:
-        """One long message, or as many short ones as go into the pipe whole."""
-        taken: dict[Hashable, bytes] = {}
-        room = _ATOMIC
-        for key, data in self._unsent.items():
-            if (room := room - len(data)) < 0 and taken:
-                break
-            taken[key] = data
-        for key in taken:
-            self._latest.append((key, len(self._unsent.pop(key))))
-        return taken
 
     def _write_some(self, data: memoryview) -> int:
         if not _CAN_POLL:

@@ -208,6 +208,5 @@ def test_leaving_map_cancels_what_is_in_flight(unruly):
     server = unruly()
     items = [{"steps": 0}, {"steps": 0, "hang": True}, {"steps": 0, "hang": True}]
     for _ in server.connect().map("progress", items):
-        eventually(lambda: len(server.received("tools/call")) == 3)
         break
     assert len(server.wait_for("cancelled", 2)) == 2

@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import sys
+import threading
 
 import psutil
 import pytest
@@ -237,6 +238,17 @@ def test_burst_that_a_dead_server_never_read_runs_once_on_its_successor(unruly):
     os.kill(pid, signal.SIGKILL)
     assert all(future.result() for future in futures)
     assert sorted(entry["key"] for entry in server.events("ran")) == sorted(keys)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there a write to a pipe may block")
+def test_short_requests_are_written_before_submit_returns(unruly):
+    # A writer thread would have to wait for a caller that computes and holds the GIL.
+    client = unruly().connect(name="inline")
+    client.call("stall")
+    for _ in range(20):
+        client.submit("echo", {"message": "x"})
+    writers = [one for one in threading.enumerate() if one.name == "mcpkit writer inline"]
+    assert writers == []
 
 
 def test_call_that_timed_out_in_the_queue_is_never_sent(unruly):
