@@ -21,7 +21,7 @@ FLOORS = [
     {"wire", "storage"},
     {"concurrency"},
 ]
-KEPT_APART = {"agent", "mew", "boss", "client", "server"}
+KEPT_APART = {"agent", "mew", "boss", "testing", "client", "server"}
 FORBIDDEN = {"asyncio", "anyio", "httpx", "pydantic"}
 SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "mcpkit").rglob("*.py"))
 

@@ -27,9 +27,9 @@ class Call:
     with its final result. For a `Task` it sees the start, and then each ``tasks/*`` request.
 
     Middleware, ``auth=``, callbacks, handlers and in-process tools see the caller's context
-    variables. `Client.map` keeps those with which it was called. ``auth=`` signs the handshake and
-    the listening stream in the context of the call that opened the connection or, when the client
-    reconnects by itself, of its last `Client.subscribe`.
+    variables, unless the server's message names no call. `Client.map` keeps those with which it was
+    called. ``auth=`` signs the handshake and the listening stream in the context of the call that
+    opened the connection or, when the client reconnects by itself, of its last `Client.subscribe`.
 
     Attributes:
         server: The client's name.

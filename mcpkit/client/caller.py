@@ -97,8 +97,9 @@ class Caller(abc.ABC):
     ) -> Iterator[ToolResult | MCPError]:
         """Call a tool once for each item of `arguments`, side by side, and yield results in order.
 
-        Items are read only as results are taken, so there may be any number of them. Leaving the
-        loop cancels the calls in flight. Other options are those of `submit`, for each call.
+        Items are read only as results are taken, so there may be any number of them. If reading
+        them is slow, finished results are given between reads. Leaving the loop cancels the calls
+        in flight. Other options are those of `submit`, for each call.
 
         Args:
             max_in_flight: How many calls may be ahead of the loop.

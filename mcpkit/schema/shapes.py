@@ -269,7 +269,7 @@ def _property(field: Field) -> Json:
 
 def _qualifier(hint: Any) -> str:
     """By name, since on Python 3.10 these come from typing_extensions."""
-    name = getattr(typing.get_origin(hint), "_name", "")
+    name = getattr(typing.get_origin(hint), "__name__", "")
     return name if name in ("Required", "NotRequired", "ReadOnly") else ""
 
 

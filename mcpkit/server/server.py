@@ -278,6 +278,8 @@ class Server:
             max_size: The largest body, in bytes. A larger one gets a 413, and one nested over 100
                 deep a 400.
             authorization_servers: The issuers of its tokens, published for clients to log in at.
+                They are at /.well-known/oauth-protected-resource plus the endpoint's path, which
+                needs no token.
             resource: The public URL of this endpoint. By default it is taken from each request, so
                 give it behind a proxy that changes the scheme, host or path.
             scopes: What clients should ask the issuer for.
