@@ -155,7 +155,8 @@ def test_any_params_give_a_result_or_a_protocol_error(method, params):
     try:
         assert isinstance(answer_request(sample.server, method, params), dict)
     except mcpkit.RemoteError as error:
-        assert error.code in (-32601, -32602, -32022)
+        is_not_found = error.code == -32002 and method.startswith("resources/")
+        assert is_not_found or error.code in (-32601, -32602, -32022)
 
 
 @given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
