@@ -127,8 +127,11 @@ def read_process_table() -> Iterator[Entry]:
 
 def _read_proc() -> Iterator[Entry]:
     for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb", 0) as file:
-            state, *fields = file.read(1024).rpartition(b")")[2].decode().split()
+        with contextlib.suppress(OSError, ValueError):
+            if os.getsid(int(pid)) == 0:
+                continue  # one of the kernel's many threads; ours all have a session
+            with open(f"/proc/{pid}/stat", "rb", 0) as file:
+                state, *fields = file.read(1024).rpartition(b")")[2].decode().split()
             parent, group, session = map(int, fields[:3])
             yield Entry(int(pid), fields[18], parent, group, session, state == "Z")
 
