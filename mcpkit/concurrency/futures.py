@@ -246,18 +246,17 @@ class Operation(Future[T]):
         try:
             events.append(event)
             while events and driver.setdefault(None, me) is me:
-                if events and (steps := self._steps):
-                    self._context.run(self._advance, steps, events.pop(0))
-                elif not self._steps:
-                    events.clear()
+                while events:
+                    self._context.run(self._advance, events.pop(0))
                 del driver[None]
         finally:
             if driver.get(None) is me:
                 del driver[None]
 
-    def _advance(self, steps: Steps[T], event: Future[Any] | None) -> None:
-        if event is not self._awaited and not self._is_cancelled:
-            return  # it is about an earlier wait
+    def _advance(self, event: Future[Any] | None) -> None:
+        steps = self._steps
+        if steps is None or (event is not self._awaited and not self._is_cancelled):
+            return  # the steps have ended, or the event is about an earlier wait
         try:
             if self._is_cancelled:
                 return self._finish(steps)
