@@ -36,17 +36,29 @@ T = TypeVar("T")
 SIGNAL_POLL = 0.5
 
 
+def _of_lock(name: str) -> Any:
+    return property(operator.attrgetter(f"_lock.{name}"))
+
+
 class Condition(threading.Condition):
     """A Condition whose lock Ctrl-C cannot leave held: `with` calls the lock itself, in C."""
 
-    __enter__ = property(operator.attrgetter("acquire"))
-    __exit__ = property(operator.attrgetter("_lock.__exit__"))
+    acquire = __enter__ = _of_lock("acquire")
+    release, __exit__ = _of_lock("release"), _of_lock("__exit__")
+    # The base class waits with these.
+    _is_owned = _of_lock("_is_owned")
+    _release_save, _acquire_restore = _of_lock("_release_save"), _of_lock("_acquire_restore")
+
+    def __init__(self) -> None:
+        # The base class would add a deque and five bound methods: over 1 kB for each Future.
+        self._lock = threading.RLock()
+        self._waiters: list[object] = []
 
     def wait(self, timeout: float | None = None) -> bool:
         try:
             return super().wait(timeout)
         finally:
-            if not self._is_owned():  # type: ignore[attr-defined]
+            if not self._is_owned():
                 self.acquire()  # Ctrl-C landed just after the base class freed the lock
 
     def notify(self, n: int = 1) -> None:
@@ -56,6 +68,10 @@ class Condition(threading.Condition):
             # Ctrl-C may have left a woken waiter listed, where it would use up the next notice.
             super().notify(sys.maxsize)
             raise
+
+    def notify_all(self) -> None:
+        if self._waiters:
+            self.notify(sys.maxsize)
 
 
 def start_thread(name: str, target: Callable[..., object], *args: Any) -> threading.Thread:
@@ -80,8 +96,12 @@ class Future(concurrent.futures.Future[T]):
     _cancel_announced = False
 
     def __init__(self) -> None:
-        super().__init__()
-        self._condition.__class__ = Condition
+        # The base class's own fields, but with our Condition.
+        self._condition = Condition()
+        self._state = "PENDING"
+        self._result = self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[object] = []
 
     #: Call `watcher(future)` on the thread that ends this Future. It must not block.
     watch: Callable[..., None] = concurrent.futures.Future.add_done_callback

@@ -44,6 +44,16 @@ def test_timer_forgets_cancelled_alarms_and_rings_the_others():
 # What futures.py relies on in CPython.
 
 
+def test_future_begins_with_the_fields_of_the_standard_one():
+    ours, standard = vars(Future()), vars(concurrent.futures.Future())
+    del ours["_condition"], standard["_condition"]
+    assert ours == standard
+
+
+def test_condition_has_the_fields_of_the_standard_one():
+    assert [name for name in vars(threading.Condition()) if not hasattr(Condition(), name)] == []
+
+
 def test_ctrl_c_cannot_leave_the_lock_of_a_future_held():
     future = Future()
     assert type(future._condition) is Condition
