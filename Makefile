@@ -86,13 +86,18 @@ bench: $(PEERS) $(STRANDS)
 clean:
 	rm -rf .venv .venv-* .tools build dist *.egg-info
 
-$(VENV)/installed: setup.cfg
+# The pip that comes with an older Python takes twice as long to choose versions.
+$(VENV)/created:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(PIP) --upgrade pip
+	touch $@
+
+$(VENV)/installed: setup.cfg $(VENV)/created
 	$(BIN)/python $(PIP) --editable .
 	touch $@
 
 # Compiling all of pandas, Django and the like would take longer than installing them.
-$(VENV)/installed-%: $(VENV)/installed
+$(VENV)/installed-%: setup.cfg $(VENV)/created
 	$(BIN)/python $(PIP) --no-compile --editable '.[$*]'
 	touch $@
 
