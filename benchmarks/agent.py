@@ -1,5 +1,4 @@
-"""The agent loop: a turn of eight 200 ms tool calls, against a turn of one; and a long run,
-against a short one."""
+"""The agent loop: a turn of eight 200 ms tool calls against one, and long runs against short."""
 
 import statistics
 import sys
