@@ -44,8 +44,8 @@ class Condition(threading.Condition):
     """A Condition whose lock Ctrl-C cannot leave held: `with` calls the lock itself, in C."""
 
     acquire = __enter__ = _of_lock("acquire")
-    release, __exit__ = _of_lock("release"), _of_lock("__exit__")
-    # The base class waits with these.
+    release, __exit__, locked = _of_lock("release"), _of_lock("__exit__"), _of_lock("locked")
+    # The base class uses these three to wait.
     _is_owned = _of_lock("_is_owned")
     _release_save, _acquire_restore = _of_lock("_release_save"), _of_lock("_acquire_restore")
 
