@@ -4,8 +4,6 @@ BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 CONDA := micromamba create --quiet --yes --channel conda-forge
 
-# An editable install is then a plain path. The default is a finder, which every process imports.
-export PIP_CONFIG_SETTINGS := editable_mode=compat
 # The tests start thousands of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
