@@ -253,6 +253,8 @@ class Client(Caller, Closing):
     ) -> concurrent.futures.Future[ToolResult]:
         """Like `call`, but return at once. The Future times out and retries by itself.
 
+        It can be cancelled until it ends, so the tool of a cancelled Future may have run.
+
         Raises:
             InvalidArguments: The arguments are not JSON.
             ConfigError: An option is wrong.
