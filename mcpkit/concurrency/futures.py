@@ -96,7 +96,7 @@ class Future(concurrent.futures.Future[T]):
     _cancel_announced = False
 
     def __init__(self) -> None:
-        # The base class's own fields, but with our Condition.
+        # The base class sets these too, but would spend time on a Condition that we must replace.
         self._condition = Condition()
         self._state = "PENDING"
         self._result = self._exception = None
