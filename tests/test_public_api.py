@@ -187,6 +187,18 @@ def test_public_names_signatures_and_flags_are_as_recorded():
     assert record() == Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
 
 
+def test_annotations_can_be_evaluated_at_run_time():
+    failures = []
+    for path, thing in public_things():
+        if inspect.isclass(thing) or inspect.isfunction(thing):
+            try:
+                typing.get_type_hints(thing)
+            except (NameError, TypeError):
+                failures.append(path)
+    # Batches are imported on first use, so only type checkers know the type that these return.
+    assert failures == ["mcpkit.Client.batch", "mcpkit.ClientGroup.batch"]
+
+
 def test_every_type_in_a_public_signature_is_exported():
     leaks = {
         (path, kind.__name__)

@@ -24,7 +24,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Generator
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConnectionLost
@@ -148,8 +148,11 @@ def first_of(*futures: concurrent.futures.Future[Any]) -> Future[None]:
 
 Wait = tuple[Future[Any], Deadline]
 Steps = Generator[Wait, Any, T]
-#: Holds the awaited Future once it has ended, and callbacks for the waiting thread to run.
-Inbox: TypeAlias = "queue.SimpleQueue[Future[Any] | Callable[[], object]]"
+# An Inbox holds the awaited Future once it has ended, and callbacks for the waiting thread to run.
+if TYPE_CHECKING:
+    Inbox = queue.SimpleQueue[Future[Any] | Callable[[], object]]
+else:  # under gevent 25.4, this class takes no subscript
+    Inbox = queue.SimpleQueue
 
 
 class Expired(Exception):
