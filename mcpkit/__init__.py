@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from mcpkit.client.call import Call
 from mcpkit.client.client import Client, connect
 from mcpkit.client.options import CallRecord
-from mcpkit.client.stdio import StdioMCPClient, StdioMCPClientConfig
 from mcpkit.client.task_handle import Task
 from mcpkit.client.toolbox import Toolbox
 from mcpkit.deadline import Deadline, Default
@@ -58,6 +57,7 @@ if TYPE_CHECKING:
     from mcpkit.auth.oauth import UserOAuth
     from mcpkit.client.batch.results import Batch, BatchRow
     from mcpkit.client.group import ClientGroup
+    from mcpkit.client.stdio import StdioMCPClient, StdioMCPClientConfig
     from mcpkit.config import from_config, read_config
     from mcpkit.jsonrpc.client import JsonRpcClient
     from mcpkit.server import Context, Image, Server
@@ -136,6 +136,8 @@ _LAZY = {
     "JsonRpcClient": "mcpkit.jsonrpc.client",
     "OAuth": "mcpkit.auth",
     "Server": "mcpkit.server",
+    "StdioMCPClient": "mcpkit.client.stdio",
+    "StdioMCPClientConfig": "mcpkit.client.stdio",
     "Store": "mcpkit.storage.store",
     "StoreError": "mcpkit.storage.store",
     "UserOAuth": "mcpkit.auth.oauth",
