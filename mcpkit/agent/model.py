@@ -87,7 +87,7 @@ def new_call_id() -> str:
     return os.urandom(5).hex()[:9]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ToolCall:
     """A call that a model asked for.
 
@@ -101,9 +101,9 @@ class ToolCall:
         ConfigError: A field has the wrong type.
     """
 
-    name: str
-    arguments: Json = dataclasses.field(default_factory=dict)
-    _: dataclasses.KW_ONLY
+    # Not `dataclasses.KW_ONLY`, which makes `typing.get_type_hints` fail on Python 3.10.
+    name: str = dataclasses.field(kw_only=False)
+    arguments: Json = dataclasses.field(default_factory=dict, kw_only=False)
     id: str = dataclasses.field(default_factory=new_call_id)
     tool: Tool | None = dataclasses.field(default=None, repr=False)
     result: ToolResult | None = None
@@ -147,7 +147,7 @@ def with_distinct_ids(calls: Sequence[ToolCall]) -> list[ToolCall]:
     return list(by_id.values())
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelRequest:
     """One question to a model.
 
@@ -161,9 +161,8 @@ class ModelRequest:
         options: Fields for the API, in its own terms, that replace the adapter's. None removes one.
     """
 
-    messages: list[Json]
-    tools: Sequence[Tool] = ()
-    _: dataclasses.KW_ONLY
+    messages: list[Json] = dataclasses.field(kw_only=False)
+    tools: Sequence[Tool] = dataclasses.field(default=(), kw_only=False)
     on_text: Callable[[str], object] = lambda text: None
     abandoned: concurrent.futures.Future[None] = dataclasses.field(default_factory=Future)
     max_tokens: int | None = None
@@ -173,7 +172,7 @@ class ModelRequest:
     options: Json = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelReply:
     """A model's answer.
 
@@ -190,9 +189,8 @@ class ModelReply:
         ConfigError: A field has the wrong type, or `finish_reason` is none of the four.
     """
 
-    text: str = ""
-    tool_calls: Sequence[ToolCall] = ()
-    _: dataclasses.KW_ONLY
+    text: str = dataclasses.field(default="", kw_only=False)
+    tool_calls: Sequence[ToolCall] = dataclasses.field(default=(), kw_only=False)
     finish_reason: str = "stop"
     usage: Usage = Usage()
     model: str = ""
@@ -211,7 +209,7 @@ class ModelReply:
             )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Event:
     """Something that has just happened in a run.
 
@@ -220,8 +218,7 @@ class Event:
         via: For an event of a sub-agent, the names of the tools that lead to it, outermost first.
     """
 
-    type: str
-    _: dataclasses.KW_ONLY
+    type: str = dataclasses.field(kw_only=False)
     session_id: str | None = None
     text: str = ""
     call: ToolCall | None = None
