@@ -9,7 +9,7 @@ import sys
 import pytest
 import requests
 
-from tests.support.harness import GEVENT
+from tests.support.harness import GEVENT, GEVENT_CTRL_C
 from tests.support.paths import ROOT
 from tests.test_promises import server as server
 
@@ -27,6 +27,30 @@ def test_100_greenlets_share_one_client(server):
         print(*(greenlet.get() for greenlet in greenlets))
     """)
     assert output == [str(n) for n in range(100)]
+
+
+def test_the_manuals_handler_takes_a_ctrl_c_that_comes_while_our_reader_runs(server):
+    assert GEVENT_CTRL_C in (ROOT / "docs" / "client.md").read_text("utf-8")
+    server.first_line = GEVENT
+    output = server.output_of(f"""
+        import gevent, logging, signal
+        {GEVENT_CTRL_C}
+        client = connect()
+        before = client.call("pid").text
+        def interrupt(record):  # the reader logs each message that it receives
+            if "->" in record.msg:
+                wire.removeFilter(interrupt)
+                signal.raise_signal(signal.SIGINT)
+        wire = logging.getLogger("mcpkit.wire")
+        wire.setLevel(logging.DEBUG)
+        wire.addFilter(interrupt)
+        try:
+            client.call("pid")
+            client.call("hang")
+        except KeyboardInterrupt:
+            print(client.call("pid").text == before)
+    """)
+    assert output == ["True"]
 
 
 @pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])

@@ -22,7 +22,7 @@ import psutil
 import pytest
 
 import mcpkit
-from tests.support.harness import Harness
+from tests.support.harness import GEVENT_CTRL_C, Harness
 from tests.support.waiting import eventually
 
 FORM = {"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}}
@@ -214,7 +214,10 @@ def test_cancel_tells_the_server_and_wakes_those_who_wait(server):
 
 
 def test_ctrl_c_interrupts_the_call_and_not_the_server(server):
-    script = server.script("""
+    script = server.script(f"""
+        import signal
+        if gevent := sys.modules.get("gevent"):
+            {GEVENT_CTRL_C}
         client = connect(timeout=None)
         before = client.call("pid").text
         try:

@@ -12,6 +12,10 @@ from tests.support import unruly
 from tests.support.waiting import eventually
 
 GEVENT = "from gevent import monkey; monkey.patch_all()"
+#: What docs/client.md tells a program to do about Ctrl-C under gevent.
+GEVENT_CTRL_C = (
+    "gevent.signal_handler(signal.SIGINT, gevent.kill, gevent.getcurrent(), KeyboardInterrupt)"
+)
 
 
 class Harness:
