@@ -187,18 +187,6 @@ def test_public_names_signatures_and_flags_are_as_recorded():
     assert record() == Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
 
 
-def test_annotations_can_be_evaluated_at_run_time():
-    failures = []
-    for path, thing in public_things():
-        if inspect.isclass(thing) or inspect.isfunction(thing):
-            try:
-                typing.get_type_hints(thing)
-            except (NameError, TypeError):
-                failures.append(path)
-    # Batches are imported on first use, so only type checkers know the type that these return.
-    assert failures == ["mcpkit.Client.batch", "mcpkit.ClientGroup.batch"]
-
-
 def test_every_type_in_a_public_signature_is_exported():
     leaks = {
         (path, kind.__name__)
@@ -224,13 +212,21 @@ def test_every_public_name_has_a_docstring():
     assert bare == []
 
 
-def test_the_annotations_of_typed_options_resolve_at_run_time():
+def test_annotations_resolve_at_run_time():
     """Frameworks that wrap a function, and validators, evaluate its annotations."""
-    group = mcpkit.ClientGroup
-    functions = [mcpkit.connect, mcpkit.from_config, mcpkit.Client.map, group.call, group.submit]
-    classes = [mcpkit.Client, mcpkit.StdioMCPClient, mcpkit.JsonRpcClient]
-    for function in [*functions, *(kind.__init__ for kind in classes)]:
-        assert typing.get_type_hints(function).keys() == function.__annotations__.keys()
+    failures = []
+    for path, thing in public_things():
+        function = thing
+        try:
+            if inspect.isclass(thing):
+                typing.get_type_hints(thing)
+                function = thing.__init__
+            if inspect.isfunction(function):
+                assert typing.get_type_hints(function).keys() == function.__annotations__.keys()
+        except (NameError, TypeError):
+            failures.append(path)
+    # Batches are imported on first use, so only type checkers know the type that these return.
+    assert failures == ["mcpkit.Client.batch", "mcpkit.ClientGroup.batch"]
 
 
 if __name__ == "__main__":
