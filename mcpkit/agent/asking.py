@@ -14,7 +14,7 @@ from mcpkit.agent.context import ConversationContext
 from mcpkit.agent.control import RunControl
 from mcpkit.agent.conversation import Conversation
 from mcpkit.agent.folding import Folding
-from mcpkit.agent.hooks import has_before_model, run_after_model, run_before_model
+from mcpkit.agent.hooks import run_model_hooks
 from mcpkit.agent.listing import RunTools
 from mcpkit.agent.model import Event, ModelError, ModelReply, ModelRequest, ToolCall, Usage
 from mcpkit.agent.output import TypedOutput
@@ -80,7 +80,7 @@ class Asker:
         is_first_try = True
         while True:
             request = ModelRequest(messages, draft.tools, tool_choice=draft.tool_choice)
-            request = run_before_model(self._settings.hooks, request)
+            request = run_model_hooks(control.hooks.before_model, request)
             if control.is_stopped:
                 return None
             context.warn_of_loss()
@@ -137,7 +137,7 @@ class Asker:
             self._conversation.messages,
             tool_chars,
             read_only,
-            may_be_edited=not is_ours or has_before_model(self._settings.hooks),
+            may_be_edited=not is_ours or bool(self._control.hooks.before_model),
         )
 
     def _smaller(
@@ -158,10 +158,10 @@ class Asker:
         raise error
 
     def _folding(self, context: ConversationContext) -> Folding:
-        budget = context.max_tool_chars
+        budget, rank = context.options.max_tool_chars, context.options.rank
         if self._kept_folding is None or self._kept_folding.max_chars != budget:
             most = getattr(self._settings.llm, "max_tools", None)
-            self._kept_folding = Folding(max_chars=budget, max_tools=most, rank=context.rank)
+            self._kept_folding = Folding(max_chars=budget, max_tools=most, rank=rank)
         return self._kept_folding
 
     def _reply_to(self, request: ModelRequest, context: ConversationContext) -> ModelReply:
@@ -209,7 +209,8 @@ class Asker:
 
     def _after_hooks(self, reply: ModelReply) -> ModelReply:
         usage = reply.usage  # which has been spent, whatever a hook says
-        reply = dataclasses.replace(run_after_model(self._settings.hooks, reply), usage=usage)
+        reply = run_model_hooks(self._control.hooks.after_model, reply)
+        reply = dataclasses.replace(reply, usage=usage)
         self._control.result.output = reply.text
         return reply
 

@@ -20,7 +20,7 @@ from mcpkit.agent.output import TypedOutput
 from mcpkit.agent.results import failure
 from mcpkit.agent.settings import RunSettings
 from mcpkit.agent.stored import StoredConversations, name_of
-from mcpkit.agent.tools import call_options, client_for, is_sub_agent, name_at_server
+from mcpkit.agent.tools import call_options, sources_of
 from mcpkit.agent.turn import Dispatcher, Turn
 from mcpkit.client.client import chain_of, options_of
 from mcpkit.client.keys import TaskWatch, may_repeat, submit_once
@@ -55,24 +55,25 @@ class RunDispatcher(Dispatcher):
         self._settings = settings
         self._conversation = conversation
         self._tools = tools
+        self._sources = sources_of(settings.tools)
         self._only_settles = False
 
     # For the run.
 
     def located(self, states: Sequence[CallState], tools: Mapping[str, Tool]) -> list[CallState]:
         """The states with what only a listing can tell: their tool, and its name at its server."""
-        registry = self._settings.tools
+        sources = self._sources
         names = {s.call.name for s in states if s.call.name in tools and not s.server_name}
         found = {name: name for name in names}
         for name in names & self._tools.servers.keys():
-            found[name] = self.control.in_worker(functools.partial(name_at_server, registry, name))
+            found[name] = self.control.in_worker(functools.partial(sources.name_at_server, name))
         located = []
         for state in states:
             call = dataclasses.replace(state.call, tool=tools.get(state.call.name))
             server_name = state.server_name or found.get(call.name, "")
             state = dataclasses.replace(state, server_name=server_name)
             if state.stage not in _BEGUN:  # a call that has begun is recorded as what it was then
-                state = dataclasses.replace(state, is_sub_agent=is_sub_agent(registry, call.name))
+                state = dataclasses.replace(state, is_sub_agent=sources.is_sub_agent(call.name))
             located.append(state.with_call(call))
         return located
 
@@ -121,7 +122,7 @@ class RunDispatcher(Dispatcher):
 
     def submit(self, state: CallState, scope: CallScope) -> concurrent.futures.Future[ToolResult]:
         call, ledger, log = state.call, self._settings.ledger, self._conversation.log
-        if ledger and state.is_sub_agent and not is_sub_agent(self._settings.tools, call.name):
+        if ledger and state.is_sub_agent and not self._sources.is_sub_agent(call.name):
             _read_sub_agent(ledger, scope)
             raise MCPError("This sub-agent is no longer on offer.", outcome_unknown=True)
         if ledger is None or state.is_sub_agent:  # a sub-agent has its own calls recorded
@@ -130,7 +131,7 @@ class RunDispatcher(Dispatcher):
         send = _refuse if self._only_settles else functools.partial(self._send, call)
         return submit_once(
             ledger,
-            client_for(self._settings.tools, call.name),
+            self._sources.client_for(call.name),
             state.server_name or call.name,
             call.arguments,
             key=call.call_id,
@@ -140,14 +141,14 @@ class RunDispatcher(Dispatcher):
         )
 
     def may_repeat(self, state: CallState) -> bool:
-        client = client_for(self._settings.tools, state.call.name)
+        client = self._sources.client_for(state.call.name)
         name = state.server_name or state.call.name
         return self.control.in_worker(lambda: may_repeat(client, name))
 
     def await_progress(self, state: CallState) -> None:
         if self.control.has_listener:
             # A Future's progress comes by the lane of notifications, which keeps its order.
-            scheduler = chain_of(client_for(self._settings.tools, state.call.name)).scheduler
+            scheduler = chain_of(self._sources.client_for(state.call.name)).scheduler
             scheduler.notifications.wait_until_idle(_PROGRESS_SECONDS)
 
     def tell_parents(self, state: CallState) -> None:
@@ -177,7 +178,7 @@ class RunDispatcher(Dispatcher):
     def _post_progress(self, call: ToolCall, progress: Progress) -> None:
         event = Event("tool_progress", call=call, progress=progress)
         self.control.post(functools.partial(self.control.emit, event))
-        if own := options_of(client_for(self._settings.tools, call.name)).on_progress:
+        if own := options_of(self._sources.client_for(call.name)).on_progress:
             own(progress)
 
     def _new_pause(self) -> Json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Collection, Sequence
 
 from mcpkit.agent.reading import ResultReader
@@ -13,6 +14,24 @@ from mcpkit.errors import ConfigError
 from mcpkit.types import Json
 
 _SMALLEST = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class ContextOptions:
+    """The arguments of a `ContextBuilder`."""
+
+    max_chars: int = 300_000
+    max_result_chars: int = 40_000
+    max_tool_chars: int = 100_000
+    rank: Rank | None = None
+
+    def within(self, limit: int) -> ContextOptions:
+        """For a model that takes only `limit` characters."""
+        return dataclasses.replace(
+            self,
+            max_chars=min(self.max_chars, limit),
+            max_tool_chars=min(self.max_tool_chars, limit // 2),
+        )
 
 
 class ContextBuilder:
@@ -39,11 +58,7 @@ class ContextBuilder:
         ConfigError: An option is wrong.
     """
 
-    # Defaults for a subclass whose __init__ does not call ours.
-    _max_chars = 300_000
-    _max_result_chars = 40_000
-    _max_tool_chars = 100_000
-    _rank: Rank | None = None
+    _options = ContextOptions()  # for a subclass whose __init__ does not call ours
 
     def __init__(
         self,
@@ -59,17 +74,19 @@ class ContextBuilder:
             raise ConfigError("max_tool_chars must be 0 or more.")
         if rank is not None:
             check_callback(rank, "rank=")
-        self._max_chars = max_chars
-        self._max_result_chars = max_result_chars
-        self._max_tool_chars = max_tool_chars
-        self._rank = rank
+        self._options = ContextOptions(max_chars, max_result_chars, max_tool_chars, rank)
 
     def build(self, messages: Sequence[Json]) -> list[Json]:
         """The messages to send, given the system prompt and the whole transcript."""
-        window = ContextWindow(self._max_result_chars, ResultReader())
-        fitted = window.fit(messages, self._max_chars, ())
+        window = ContextWindow(self._options.max_result_chars, ResultReader())
+        fitted = window.fit(messages, self._options.max_chars, ())
         window.warn_of_loss()
         return fitted
+
+
+def options_of(builder: ContextBuilder) -> ContextOptions:
+    """A user's builder need only have `build`. It then gets the defaults."""
+    return builder._options if isinstance(builder, ContextBuilder) else ContextOptions()
 
 
 class ConversationContext:
@@ -90,22 +107,15 @@ class ConversationContext:
         self.reader = ResultReader(names)
         self.size = 0
         self.needs_reader = False
-        # A builder need only have `build`.
-        sizes = builder if isinstance(builder, ContextBuilder) else ContextBuilder()
-        self.rank = sizes._rank
-        self.max_tool_chars = sizes._max_tool_chars
-        self._max_chars = sizes._max_chars
-        if limit is not None:
-            self.max_tool_chars = min(self.max_tool_chars, limit // 2)
-            self._max_chars = min(self._max_chars, limit)
-        self._max_result_chars = sizes._max_result_chars
-        self._window = ContextWindow(self._max_result_chars, self.reader)
+        options = options_of(builder)
+        self.options = options if limit is None else options.within(limit)
+        self._window = ContextWindow(options.max_result_chars, self.reader)
         self._copies: list[Json] = []
 
     @property
     def page_chars(self) -> int:
         """How much of a result the model reads at a time."""
-        return min(self._max_result_chars, self._max_chars // 4)
+        return min(self.options.max_result_chars, self.options.max_chars // 4)
 
     def fit(
         self,
@@ -119,7 +129,8 @@ class ConversationContext:
         """The messages for a request whose tools take `tool_chars`."""
         fixed = size_of(system) + tool_chars
         if getattr(self.builder.build, "__func__", None) is ContextBuilder.build:
-            fitted = self._window.fit(transcript, self._room(self._max_chars, fixed), read_only)
+            room = _room(self.options.max_chars, fixed)
+            fitted = self._window.fit(transcript, room, read_only)
             self.size = fixed + self._window.size
             self.needs_reader = self._window.has_cut
             return system + (self._copy(fitted) if may_be_edited else fitted)
@@ -127,16 +138,13 @@ class ConversationContext:
         fitted = self.builder.build(system + self._copy(transcript))
         if self.limit is not None:
             self._window = ContextWindow(self.limit, self.reader)
-            fitted = self._window.fit(fitted, self._room(self.limit, tool_chars), read_only)
+            fitted = self._window.fit(fitted, _room(self.limit, tool_chars), read_only)
         self.size = size_of(fitted) + tool_chars
         self.needs_reader = self.needs_reader or self.reader.is_named_in(fitted)
         return fitted
 
     def warn_of_loss(self) -> None:
         self._window.warn_of_loss()
-
-    def _room(self, budget: int, fixed: int) -> int:
-        return max(budget - fixed, budget // 4)
 
     def _copy(self, messages: list[Json]) -> list[Json]:
         """A hook or an adapter may edit its messages, and that must change no later request.
@@ -147,3 +155,8 @@ class ConversationContext:
             self._copies = []
         self._copies += copy.deepcopy(messages[len(self._copies) :])
         return list(self._copies)
+
+
+def _room(budget: int, fixed: int) -> int:
+    """What is left for the conversation, which gets at least a quarter of the budget."""
+    return max(budget - fixed, budget // 4)

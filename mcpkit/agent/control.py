@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 
 from mcpkit.agent.calls import unique_id
 from mcpkit.agent.calls_made import CallsMade
-from mcpkit.agent.hooks import HookManager
+from mcpkit.agent.hooks import HookManager, hooks_of
 from mcpkit.agent.model import Agent, Event, RunResult, ToolCall, Usage
 from mcpkit.concurrency.futures import SIGNAL_POLL, Expired, Future
 from mcpkit.concurrency.workers import Pool
@@ -96,7 +96,7 @@ class RunControl:
     ) -> None:
         self.agent = agent
         self.deadline = deadline
-        self.hooks = hooks
+        self.hooks = hooks_of(hooks)
         self.session_id = session_id
         self.on_event = on_event
         self.result = RunResult()

@@ -41,6 +41,16 @@ class Confirmed:
 Decision = bool | Block | Json
 
 
+class Hooks:
+    """What a `HookManager` has been given, in order."""
+
+    def __init__(self) -> None:
+        self.before_model: list[Callable[[ModelRequest], object]] = []
+        self.after_model: list[Callable[[ModelReply], object]] = []
+        self.before_tool: list[ToolHook] = []
+        self.after_tool: list[ToolHook] = []
+
+
 class HookManager:
     """Holds hooks, which its four methods add; each also works as a decorator.
 
@@ -50,19 +60,16 @@ class HookManager:
     """
 
     def __init__(self) -> None:
-        self._before_model: list[Callable[[ModelRequest], object]] = []
-        self._after_model: list[Callable[[ModelReply], object]] = []
-        self._before_tool: list[ToolHook] = []
-        self._after_tool: list[ToolHook] = []
+        self._hooks = Hooks()
 
     def before_model(self, hook: OnRequest) -> OnRequest:
         """`hook(request)` may return another `ModelRequest` to send instead."""
-        self._before_model.append(hook)
+        self._hooks.before_model.append(hook)
         return hook
 
     def after_model(self, hook: OnReply) -> OnReply:
         """`hook(reply)` may return another `ModelReply` to use instead."""
-        self._after_model.append(hook)
+        self._hooks.after_model.append(hook)
         return hook
 
     def before_tool(self, hook: OnCall) -> OnCall:
@@ -70,30 +77,17 @@ class HookManager:
 
         The run's clock stops meanwhile, so the hook may ask a person.
         """
-        self._before_tool.append(hook)
+        self._hooks.before_tool.append(hook)
         return hook
 
     def after_tool(self, hook: OnCall) -> OnCall:
         """`hook(call)` may return text or a `ToolResult` to replace `call.result`."""
-        self._after_tool.append(hook)
+        self._hooks.after_tool.append(hook)
         return hook
 
 
-def has_before_model(hooks: HookManager) -> bool:
-    return bool(hooks._before_model)
-
-
-def run_before_model(hooks: HookManager, request: ModelRequest) -> ModelRequest:
-    return _replaced(request, hooks._before_model)
-
-
-def run_after_model(hooks: HookManager, reply: ModelReply) -> ModelReply:
-    return _replaced(reply, hooks._after_model)
-
-
-def tool_hooks(hooks: HookManager) -> tuple[list[ToolHook], list[ToolHook]]:
-    """The `before_tool` hooks, and the `after_tool` hooks."""
-    return hooks._before_tool, hooks._after_tool
+def hooks_of(manager: HookManager) -> Hooks:
+    return manager._hooks
 
 
 @dataclasses.dataclass
@@ -166,7 +160,8 @@ def run_after_tool(hooks: Sequence[ToolHook], call: ToolCall) -> ToolCall:
     return call
 
 
-def _replaced(value: T, hooks: list[Callable[[T], object]]) -> T:
+def run_model_hooks(hooks: Sequence[Callable[[T], object]], value: T) -> T:
+    """The request or the reply as the hooks leave it."""
     for hook in hooks:
         new = hook(value)
         if isinstance(new, type(value)):

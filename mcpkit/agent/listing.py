@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 
 from mcpkit.agent.control import RunControl
-from mcpkit.agent.tools import ToolRegistry, failed_servers, retry_failed_servers, servers_of
+from mcpkit.agent.tools import ToolRegistry, sources_of
 from mcpkit.errors import MCPError, MCPWarning
 from mcpkit.types import Tool
 
@@ -22,15 +22,16 @@ class RunTools:
     def __init__(self, registry: ToolRegistry, control: RunControl) -> None:
         self.servers: dict[str, str] = {}
         self._registry = registry
+        self._sources = sources_of(registry)
         self._control = control
         self._last: list[Tool] | None = None
 
     def for_model(self) -> list[Tool]:
         if self._last is None:
             # A group warns only when a server first fails, which may have been in another run.
-            failed_before = failed_servers(self._registry)
+            failed_before = self._sources.failed_servers()
             tools = self.reachable()
-            for id, error in failed_servers(self._registry).items():
+            for id, error in self._sources.failed_servers().items():
                 if id in failed_before:
                     warnings.warn(f'Going on without "{id}": {error}', MCPWarning, stacklevel=2)
         else:
@@ -41,24 +42,24 @@ class RunTools:
     def reachable(self) -> list[Tool]:
         """The tools of the servers that answer now."""
         tools = self._control.in_worker(self._registry.list_tools)
-        self.servers |= servers_of(self._registry, tools)
+        self.servers |= self._sources.servers_of(tools)
         return tools
 
     def by_name(self, needed: set[str]) -> dict[str, Tool]:
         """As `reachable`, but trying hard to reach the `needed` tools."""
         tools = {tool.name: tool for tool in self.reachable()}
-        if needed <= tools.keys() or not failed_servers(self._registry):
+        if needed <= tools.keys() or not self._sources.failed_servers():
             return tools
-        self._control.in_worker(lambda: retry_failed_servers(self._registry))
+        self._control.in_worker(self._sources.retry_failed_servers)
         return {tool.name: tool for tool in self.reachable()}
 
     def failures(self) -> list[MCPError]:
         """Why servers were left out of the last listing."""
-        return list(failed_servers(self._registry).values())
+        return list(self._sources.failed_servers().values())
 
     def _with_lost(self, tools: list[Tool], last: list[Tool]) -> list[Tool]:
         """The order stays as it was, since a provider's cache depends on it."""
-        failed = failed_servers(self._registry)
+        failed = self._sources.failed_servers()
         if not failed:
             return tools
         current = {tool.name: tool for tool in tools}

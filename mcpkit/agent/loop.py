@@ -37,8 +37,9 @@ from mcpkit.agent.pauses import Pause, PauseClaims, as_verdicts
 from mcpkit.agent.run import TakeTurn, run_to_end
 from mcpkit.agent.sessions import Sessions
 from mcpkit.agent.settings import ModelLimit, RunRequest, RunSettings
+from mcpkit.agent.sources import Clients
 from mcpkit.agent.stored import StoredConversations, name_of
-from mcpkit.agent.tools import Clients, Functions, ToolExecutor, ToolRegistry, with_clients
+from mcpkit.agent.tools import Functions, ToolExecutor, ToolRegistry, with_clients
 from mcpkit.concurrency.futures import Expired, start_thread
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import ConfigError, InvalidArguments, Timeout
@@ -395,7 +396,6 @@ class AgenticLoop(Closing):
             llm=self.llm,
             tools=self.tools,
             executor=self.executor,
-            hooks=self.hooks,
             context=self.context,
             limit=self._limit,
             ledger=(caller and caller.ledger) or self._ledger,

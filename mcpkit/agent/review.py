@@ -8,17 +8,8 @@ from collections.abc import Callable, Iterator
 
 from mcpkit.agent.calls import CallState, Stage
 from mcpkit.agent.control import CallScope, RunControl
-from mcpkit.agent.hooks import (
-    Review,
-    ToolHook,
-    decided,
-    refusal_by_schema,
-    run_after_tool,
-    tool_hooks,
-)
+from mcpkit.agent.hooks import Hooks, Review, ToolHook, decided, refusal_by_schema, run_after_tool
 from mcpkit.agent.model import ToolCall
-
-_BEFORE, _AFTER = 0, 1
 
 
 def before_tool(control: RunControl, state: CallState, may_repeat: Callable[[], bool]) -> CallState:
@@ -29,7 +20,7 @@ def before_tool(control: RunControl, state: CallState, may_repeat: Callable[[], 
         return is_guarded and not control.unknown.isdisjoint(state.with_call(call).fingerprints)
 
     review = Review(state.call, is_repeat)
-    for run, hooks, as_seen in _hooks_in_order(control, _BEFORE):
+    for run, hooks, as_seen in _hooks_in_order(control, lambda hooks: hooks.before_tool):
         control.in_thread_of(run, functools.partial(review.put_to, hooks, as_seen))
     review.mark_repeat()
     call = review.call
@@ -42,14 +33,14 @@ def before_tool(control: RunControl, state: CallState, may_repeat: Callable[[], 
 
 
 def after_tool(control: RunControl, call: ToolCall) -> ToolCall:
-    for run, hooks, as_seen in _hooks_in_order(control, _AFTER):
+    for run, hooks, as_seen in _hooks_in_order(control, lambda hooks: hooks.after_tool):
         seen = control.in_thread_of(run, functools.partial(run_after_tool, hooks, as_seen(call)))
         call = dataclasses.replace(call, result=seen.result)
     return call
 
 
 def _hooks_in_order(
-    control: RunControl, kind: int
+    control: RunControl, of_kind: Callable[[Hooks], list[ToolHook]]
 ) -> Iterator[tuple[RunControl, list[ToolHook], Callable[[ToolCall], ToolCall]]]:
     """Each run that has hooks, with them, and with how it sees a call of `control`.
 
@@ -57,8 +48,8 @@ def _hooks_in_order(
     """
     runs, callers = control.lineage(), control.callers()
     for depth, run in enumerate(runs):
-        outer = [hook for parent in runs[depth + 1 :] for hook in tool_hooks(parent.hooks)[kind]]
-        if hooks := [hook for hook in tool_hooks(run.hooks)[kind] if hook not in outer]:
+        outer = [hook for parent in runs[depth + 1 :] for hook in of_kind(parent.hooks)]
+        if hooks := [hook for hook in of_kind(run.hooks) if hook not in outer]:
             yield run, hooks, functools.partial(_outward, callers[:depth])
 
 

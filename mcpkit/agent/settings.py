@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Sequence
 
 from mcpkit.agent.context import ContextBuilder
-from mcpkit.agent.hooks import HookManager
 from mcpkit.agent.model import LLMAdapter
 from mcpkit.agent.output import TypedOutput
 from mcpkit.agent.pauses import PauseClaims, Verdicts
@@ -30,7 +29,6 @@ class RunSettings:
     llm: LLMAdapter
     tools: ToolRegistry
     executor: ToolExecutor
-    hooks: HookManager
     context: ContextBuilder
     limit: ModelLimit
     ledger: Ledger | None

@@ -24,6 +24,7 @@ from mcpkit.agent import (
     Usage,
     current_run,
 )
+from mcpkit.agent.tools import sources_of
 from mcpkit.demo import server as demo
 from tests.support.models import Answer, Scripted, blocks, chunk, events, says
 from tests.support.waiting import PATIENCE
@@ -206,7 +207,7 @@ def test_a_sub_agent_has_more_time_than_a_function(make_loop):
     child = make_loop(Scripted("Found"))
     loop = make_loop(Scripted(), tools=[child.as_tool("sub")])
     loop.tools.list_tools()
-    timeouts, group = [], loop.tools._owners["sub"]
+    timeouts, group = [], sources_of(loop.tools).group_for("sub")
     group.submit = lambda name, arguments, timeout: timeouts.append(timeout)
     for executor in (ToolExecutor(), ToolExecutor(timeout=5)):
         executor.submit(ToolCall("sub"), loop.tools)
