@@ -126,6 +126,46 @@ def test_equal_calls_that_the_model_tells_apart_both_stand(api, second):
     assert [call.result for call in ask().tool_calls] == [None, None]
 
 
+ROLE = chunk(role="assistant")
+
+
+def attempt(name, *cities, **fields):
+    """The chunks of one completion, with a call for each city."""
+    pieces = []
+    for index, city in enumerate(cities):
+        pieces.append(piece("get_weather", "", index=index, id=f"{name}{index}"))
+        pieces.append(piece(None, json.dumps({"city": city}), index=index))
+    return [each | fields for each in pieces]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "asked"),
+    [
+        pytest.param([*attempt("x", "a", id="1"), *attempt("y", "a", id="2")], "a", id="new id"),
+        pytest.param([ROLE, *attempt("x", "a"), ROLE, *attempt("y", "a")], "a", id="role again"),
+        pytest.param([*attempt("x", "a", "b"), *attempt("y", "a", "b")], "ab", id="index again"),
+        pytest.param([ROLE, *attempt("x", "a"), ROLE, *attempt("y", "b")], "b", id="other call"),
+        pytest.param([ROLE, attempt("x", "a")[0], ROLE, *attempt("y", "a")], "a", id="cut at name"),
+    ],
+)
+def test_of_a_stream_that_starts_over_only_the_last_calls_run(
+    api, make_loop, weather, pieces, asked
+):
+    api.will(events(*pieces, chunk("tool_calls")), says("Ok"))
+    make_loop(OpenAIAdapter(), tools=[weather]).run("Go")
+    assert sorted(weather.asked) == list(asked)
+
+
+def test_a_new_id_or_the_role_in_each_chunk_is_no_new_start(api):
+    new_ids = [each | {"id": str(n)} for n, each in enumerate(attempt("x", "a", "b"))]
+    one_index = [*attempt("x", "a", id="1"), *attempt("y", "b", id="1")]
+    for each in one_index:
+        each["choices"][0]["delta"]["role"] = "assistant"
+    for pieces in (new_ids, one_index):
+        api.will(events(*pieces, chunk("tool_calls")))
+        assert [call.result for call in ask().tool_calls] == [None, None]
+
+
 def test_a_later_finish_reason_does_not_hide_that_a_reply_was_cut_off(api):
     api.will(events(piece("f", "", index=0, id="x"), chunk("length"), chunk("tool_calls")))
     assert ask().finish_reason == "length"

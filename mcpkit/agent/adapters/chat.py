@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,11 +11,13 @@ from mcpkit.agent.adapters.reply import PartialObject, ReplyBuilder, count, stri
 from mcpkit.agent.history import steps
 from mcpkit.agent.images import data_url
 from mcpkit.agent.model import ModelReply, ToolCall, Usage, with_distinct_ids
+from mcpkit.agent.results import failure
 from mcpkit.agent.schemas import portable
 from mcpkit.types import Json, Tool, as_object, objects
 
 # The kinds of OpenRouter's reasoning that come in pieces, and the field that does.
 _REASONING_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_STARTED_OVER = "Not run. The reply started over after this call."
 
 
 # Writing a request.
@@ -89,9 +92,13 @@ class OpenAIReplyBuilder(ReplyBuilder):
         self._usage: Json = {}
         self._model = ""
         self._refused = False
+        self._openings = 0  # how many chunks have looked like the first of a completion
+        self._completion_id = ""
+        self._had_role = False  # of the last chunk
 
     def add(self, event: Json) -> str:
         delta = as_object(self._choice(event).get("delta"))
+        self._note_opening(string(event.get("id")), has_role=bool(delta.get("role")))
         for piece in raw_calls(delta):
             self._add_piece(piece)
         for detail in objects(delta.get("reasoning_details")):
@@ -112,7 +119,10 @@ class OpenAIReplyBuilder(ReplyBuilder):
         echo = self._message.joined()
         text = echo.pop("content", "")
         sent = [fields for fields in map(PartialObject.joined, self._calls) if _is_call(fields)]
-        calls = with_distinct_ids(unless_copied([_call(each, each.get("id")) for each in sent]))
+        calls = [_call(each, each.get("id")) for each in sent]
+        for position in range(_count_abandoned(sent)):
+            calls[position] = dataclasses.replace(calls[position], result=failure(_STARTED_OVER))
+        calls = with_distinct_ids(unless_copied(calls))
         if not calls:  # servers want it back only within a turn that is still going on
             echo.pop("reasoning", None)
         if self._reasoning:
@@ -145,6 +155,14 @@ class OpenAIReplyBuilder(ReplyBuilder):
             self.finish_reason = string(choice.get("finish_reason")) or self.finish_reason
         return choice
 
+    def _note_opening(self, completion_id: str, has_role: bool) -> None:
+        """A completion has one id, and gives its role at the start, or else in every chunk."""
+        has_new_id = completion_id not in ("", self._completion_id)
+        if has_new_id or (has_role and not self._had_role):
+            self._openings += 1
+        self._completion_id = completion_id or self._completion_id
+        self._had_role = has_role
+
     def _add_text(self, message: Json) -> str:
         content, refusal = message.get("content"), string(message.get("refusal"))
         parts = [string(part.get("text")) for part in objects(content)]
@@ -164,7 +182,8 @@ class OpenAIReplyBuilder(ReplyBuilder):
         if call is not None and _is_sent_again(call, id, function):
             return
         if call is None or _begins_another(call, id, function):
-            call = PartialObject({"earlier_name": call.fields["name"]} if call else {})
+            earlier = {"earlier_name": call.fields["name"]} if call else {}
+            call = PartialObject({"index": index, "opening": self._openings, **earlier})
             self._calls.append(call)
         self._by_index[index] = call
         if id:
@@ -226,6 +245,22 @@ def _is_call(fields: Json) -> bool:
     """A last piece that only names the tool of its index again is no second call."""
     is_named_again = "earlier_name" in fields and fields["earlier_name"] == fields["name"]
     return not is_named_again or bool(fields.get("arguments", "").strip())
+
+
+def _count_abandoned(calls: Sequence[Json]) -> int:
+    """How many of these calls came before a gateway asked the model again, in the same stream.
+
+    The calls then start again at an index that is taken. That alone proves nothing, since some
+    servers give all calls one index. It does after a new opening, or if there were several indexes.
+    """
+    abandoned = 0
+    openings: dict[str | None, int | None] = {}  # by index, since the last start
+    for position, call in enumerate(calls):
+        index, opening = call.get("index"), call.get("opening")
+        if index in openings and (openings[index] != opening or len(openings) > 1):
+            abandoned, openings = position, {}
+        openings[index] = opening
+    return abandoned
 
 
 def _is_sent_again(call: PartialObject, id: str, function: Json) -> bool:
