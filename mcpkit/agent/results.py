@@ -6,7 +6,8 @@ import json
 from typing import Any
 
 from mcpkit.agent.images import as_image
-from mcpkit.errors import InvalidResult, MCPError, TaskCancelled, ToolError, was_unsent
+from mcpkit.errors import InvalidResult, MCPError, TaskCancelled, ToolError
+from mcpkit.journal.outcomes import outcome_of_error, outcome_of_result
 from mcpkit.types import Content, Json, ToolResult, as_object
 
 CHECK_FIRST = "It may or may not have taken effect: check before repeating it."
@@ -31,11 +32,18 @@ def result_of_error(error: BaseException) -> ToolResult:
 
 def may_have_run(error: BaseException) -> bool:
     """Whether a call that failed so may have taken effect all the same."""
-    if isinstance(error, InvalidResult | TaskCancelled):
+    if isinstance(error, TaskCancelled):  # it has ended, but may have done part of its work
         return True
-    if isinstance(error, MCPError):
-        return error.outcome_unknown
-    return not was_unsent(error)  # middleware or an executor may fail after the tool has run
+    return outcome_of_error(error, had_task=False).status == "unknown"
+
+
+def error_if_unknown(result: object) -> ToolError | None:
+    """The error for a result that leaves its outcome open, as ``check=False`` lets one through."""
+    if not (isinstance(result, ToolResult) and outcome_of_result(result).status == "unknown"):
+        return None
+    error = ToolError(result.text, result=result)
+    error.outcome_unknown = True
+    return error
 
 
 def for_model(result: ToolResult) -> tuple[str, list[Json]]:

@@ -15,7 +15,7 @@ from mcpkit.agent.calls_made import as_text
 from mcpkit.agent.control import CallScope, RunControl, active_call
 from mcpkit.agent.hooks import HookManager
 from mcpkit.agent.model import Agent, Event, ToolCall, expect
-from mcpkit.agent.results import failure, may_have_run, result_of_error
+from mcpkit.agent.results import error_if_unknown, failure, may_have_run, result_of_error
 from mcpkit.agent.schemas import original_arguments
 from mcpkit.agent.spans import CallSpan
 from mcpkit.concurrency.futures import failed
@@ -175,6 +175,7 @@ class Turn:
             return
         future, scope = self._running.pop(index)
         state = self.states[index]
+        # A sub-agent may still be adding to this, from its own thread.
         if of_sub_agent := list(scope.unknown.copy().values()):
             state = dataclasses.replace(state, unknown=frozenset().union(*of_sub_agent))
         state = dataclasses.replace(state, calls_made=scope.made.lines() or state.calls_made)
@@ -184,7 +185,7 @@ class Turn:
         if future.cancelled() or not future.done():
             self._end_unknown(index, state)
             return
-        error = future.exception()
+        error = future.exception() or error_if_unknown(future.result())
         if error and state.is_sub_agent and self._control.must_end():
             self._end_unknown(index, state)  # it has not failed by itself
             return

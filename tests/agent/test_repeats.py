@@ -120,3 +120,22 @@ def test_middleware_that_raises_after_sending_leaves_the_call_unknown(
     run = make_loop(llm, mcp_clients=clients, store=DictStore() if is_stored else None).run("Go")
     assert (len(weather.asked), len(run.pending)) == (has_sent, has_sent)
     assert run.tool_calls[0].outcome_unknown is has_sent
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_result_that_leaves_the_outcome_open_counts_without_check_too(
+    make_loop, weather, is_stored
+):
+    class Unchecked(ToolExecutor):
+        def submit(self, call, tools):
+            return tools.submit(call.name, call.arguments, check=False)
+
+    def audit(call, send):
+        send(call)
+        raise mcpkit.ToolError("The audit log is full.")
+
+    server = mcpkit.Server("s", middleware=[audit])
+    server.add_tool(weather)
+    llm, store = Scripted(*[ToolCall("get_weather")] * 2, "Ok"), DictStore() if is_stored else None
+    run = make_loop(llm, tools=server, executor=Unchecked(), store=store).run("Go")
+    assert (run.finish_reason, weather.asked) == ("paused", ["nowhere"])
