@@ -83,6 +83,7 @@ class RunControl:
         caller: For a sub-agent, the call that it serves.
         made: For a sub-agent, the calls that it has begun.
         thread: The run's own, while it runs.
+        stored_as: The name of its conversation in a store, once it has had its turn.
     """
 
     def __init__(
@@ -107,6 +108,7 @@ class RunControl:
         self.made: CallsMade | None = None
         self.sub_agents: set[RunControl] = set()  # those under way, at any depth
         self.thread: threading.Thread | None = None
+        self.stored_as: str | None = None
         self.cancelled = threading.Event()
         self._is_stopped = False
         self._max_total_tokens = max_total_tokens

@@ -310,26 +310,34 @@ class AgenticLoop(Closing):
         """
         return copy.deepcopy(self._messages_of(session_id))
 
-    def forget(self, session_id: str) -> None:
-        """Drop a session's messages and its runs' keys.
+    def forget(self, session_id: str | None = None, *, key: str | int | None = None) -> None:
+        """Drop a session's messages and its runs' keys. A key that is forgotten runs again.
 
         With a store, this waits for a run of the session that is under way, and the journal keeps
         the calls' results until it is pruned. With none, such a run still stores its own messages.
 
+        Args:
+            key: Drop the run that had this key and no session, instead.
+
         Raises:
-            StoreError: The store failed.
+            StoreError: The store failed. Calling it again deletes the rest.
             Timeout: A run still had the session after the loop's time-out.
-            ConfigError: With a store, it was called from within a run of that session.
+            ConfigError: It was given both or neither, or, with a store, was called from within a
+                run of that session.
         """
+        if (session_id is None) == (key is None):
+            raise ConfigError("forget() takes a session, or the key= of a run that had none.")
+        key = self._key_text(key)
         if not self._stored:
             self._sessions.forget(session_id)
             return
-        if (run := active.get()) and run.thread and run.session_id == session_id:
+        name = name_of("session", session_id) if key is None else name_of("key", key)
+        run = active.get()
+        if run and any(each.thread and each.stored_as == name for each in run.lineage()):
             raise ConfigError("A run cannot forget its own stored session. Do so after it.")
-        control = self._control(session_id, DEFAULT, None, follows_caller=False)
         try:
-            self._stored.forget(name_of("session", session_id), control)
-        except Expired:
+            self._stored.forget(name, Deadline(self._timeout))
+        except Timeout:
             raise Timeout("The session is still in use, so it was not forgotten.") from None
 
     def close(self) -> None:
@@ -374,18 +382,22 @@ class AgenticLoop(Closing):
         images: Sequence[ImageSource],
         output: Any,
     ) -> RunRequest:
-        if key is not None and not self._stored:
-            raise ConfigError("key= needs a loop that has a store=.")
-        try:
-            key = None if key is None else key_text(key)
-        except InvalidArguments as error:
-            raise ConfigError(str(error)) from None
         return RunRequest(
             prompt=_user_message(prompt, images),
             history=None if history is None else read_history(history),
-            key=key,
+            key=self._key_text(key),
             output=None if output is None else TypedOutput(output),
         )
+
+    def _key_text(self, key: str | int | None) -> str | None:
+        if key is None:
+            return None
+        if not self._stored:
+            raise ConfigError("key= needs a loop that has a store=.")
+        try:
+            return key_text(key)
+        except InvalidArguments as error:
+            raise ConfigError(str(error)) from None
 
     def _prepare(self, control: RunControl, request: RunRequest) -> Callable[[], RunResult]:
         """The function that does a run. Users may replace the attributes between two runs."""
@@ -414,48 +426,52 @@ class AgenticLoop(Closing):
 
     @contextlib.contextmanager
     def _conversation_for(self, request: RunRequest, control: RunControl) -> Iterator[Conversation]:
-        caller, session_id = control.caller, control.session_id
-        turn: contextlib.AbstractContextManager[Conversation]
-        turn = contextlib.nullcontext(Conversation())
-        if caller is not None:
-            # A sub-agent has its parent's session id, but a conversation of its own.
-            if caller.ledger and request.key is not None:
-                turn = StoredConversations(caller.ledger).turn(
-                    name_of("call", request.key), control
-                )
-        elif self._stored and (name := self._stored_name(self._stored, request, session_id)):
-            turn = self._stored.turn(name, control)
-        elif session_id is not None:
-            turn = self._sessions.turn(session_id, control)
         with contextlib.ExitStack() as stack:
             try:
-                conversation = stack.enter_context(turn)
+                conversation = stack.enter_context(self._turn(request, control))
             except (Expired, RunCancelled):  # a run that never gets its turn still has the messages
-                if caller is None and session_id is not None:
-                    share_messages(control.result, self._messages_of(session_id))
+                if control.caller is None and control.session_id is not None:
+                    share_messages(control.result, self._messages_of(control.session_id))
                 raise
             yield conversation
 
-    def _stored_name(
-        self, stored: StoredConversations, request: RunRequest, session_id: str | None
-    ) -> str | None:
-        """The name of the run's conversation in the store. None if nothing could find it again."""
-        if session_id is not None:
-            return name_of("session", session_id)
-        if request.key is not None:
-            return name_of("key", request.key)
-        # A pause is resumed where it was stored, so that its session and its key see the outcome.
-        pause = Pause.at_end_of(request.history or []) if request.verdicts is not None else None
-        name: str | None = pause.facts.get("conversation") if pause else None
-        if not (pause and name):
-            return None
-        own = Pause.at_end_of(stored.messages(name))
-        return name if own and own.facts["id"] == pause.facts["id"] else None
+    def _turn(
+        self, request: RunRequest, control: RunControl
+    ) -> contextlib.AbstractContextManager[Conversation]:
+        caller, session_id = control.caller, control.session_id
+        if caller is not None:
+            # A sub-agent has its parent's session id, but a conversation of its own.
+            if caller.ledger and request.key is not None:
+                stored = StoredConversations(caller.ledger)
+                return stored.turn(name_of("call", request.key), control)
+        elif self._stored and (name := _stored_name(self._stored, request, session_id)):
+            return self._stored.turn(name, control)
+        elif session_id is not None:
+            return self._sessions.turn(session_id, control)
+        return contextlib.nullcontext(Conversation())
 
     def _messages_of(self, session_id: str) -> list[Json]:
         if self._stored:
             return self._stored.messages(name_of("session", session_id))
         return self._sessions.messages(session_id)
+
+
+def _stored_name(
+    stored: StoredConversations, request: RunRequest, session_id: str | None
+) -> str | None:
+    """The name of the run's conversation in the store. None if nothing could find it again."""
+    if session_id is not None:
+        return name_of("session", session_id)
+    if request.key is not None:
+        return name_of("key", request.key)
+    if request.verdicts is None:
+        return None
+    # A pause is resumed where it was stored, so that its session and its key see the outcome.
+    pause = Pause.at_end_of(request.history or [])
+    if pause is None or "conversation" not in pause.facts:
+        return None
+    name: str = pause.facts["conversation"]
+    return name if pause.is_at_end_of(stored.messages(name)) else None
 
 
 def _user_message(prompt: str | None, images: Sequence[ImageSource]) -> Json | None:

@@ -72,6 +72,10 @@ class Pause:
         facts = marked[0][1]["pending"].get("pause") or {"id": _id_by_content(messages)}
         return cls(facts, [_state_of(call, result, facts) for call, result in marked])
 
+    def is_at_end_of(self, messages: Sequence[Json]) -> bool:
+        other = Pause.at_end_of(messages)
+        return other is not None and other.facts["id"] == self.facts["id"]
+
     def pending(self) -> list[ToolCall]:
         """The calls that need a decision, with those of a sub-agent in place of its own."""
         calls = []

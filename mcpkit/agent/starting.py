@@ -181,8 +181,7 @@ class Start:
 
     def _start_after(self, pause: Pause) -> RunStart:
         """The run keeps its key if the pause is this conversation's own."""
-        last, own = self._conversation.run, Pause.at_end_of(self._conversation.messages)
-        is_own = own is not None and own.facts["id"] == pause.facts["id"]
+        last, is_own = self._conversation.run, pause.is_at_end_of(self._conversation.messages)
         return dataclasses.replace(
             last.start if last and is_own else RunStart(key=self._request.key),
             output=self.output.described if self.output else None,

@@ -5,6 +5,9 @@ Under ``agent:NAME:`` are ``head``, which has the log's id; ``ID:0``, ``ID:1`` a
 
 An entry is created once and never changed, so a step writes only what is new. A process that has
 lost its turn cannot create an entry that the next one has, and stops there.
+
+A conversation is forgotten by one write, which puts a list of its parts in the head. Whoever has it
+next deletes those that are left.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ import contextlib
 import dataclasses
 import numbers
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 
 from mcpkit.agent.calls import CallState, Stage, unique_id
 from mcpkit.agent.control import RunControl
@@ -21,6 +24,7 @@ from mcpkit.agent.conversation import Conversation, LogEntry, Reply, RunStart
 from mcpkit.agent.model import ToolCall, Usage
 from mcpkit.agent.repeats import digest
 from mcpkit.agent.writing import create
+from mcpkit.deadline import Deadline
 from mcpkit.errors import ClientClosed, ConfigError, Timeout
 from mcpkit.journal.ledger import Ledger
 from mcpkit.lifecycle import stop_if_forked
@@ -58,23 +62,19 @@ class StoredConversations:
         with self._opened(name) as (conversation, _):
             return list(conversation.messages)
 
-    def forget(self, name: str, control: RunControl) -> None:
-        """Delete a conversation and those of its sub-agents, once no run of it is under way."""
-        with self._locked(name, control), self._opened(name) as (conversation, log):
-            log.delete()
-        for call_id in conversation.sub_agents:
-            self.forget(name_of("call", call_id), control)
+    def forget(self, name: str, deadline: Deadline) -> None:
+        """Delete a conversation and those of its sub-agents, once no run of it is under way.
+
+        Raises:
+            Timeout: A run still had it at the deadline.
+        """
+        with self.ledger.lock(f"agent:{name}", deadline), self._opened(name) as (conversation, log):
+            log.mark_forgotten(conversation.sub_agents)
+            self._delete_remains(log, deadline)
 
     @contextlib.contextmanager
     def turn(self, name: str, control: RunControl) -> Iterator[Conversation]:
         """Wait until no other run has the conversation, and read what is new in it."""
-        with self._locked(name, control), self._opened(name) as (conversation, log):
-            yield conversation
-            if not conversation.open_calls():
-                log.release_calls()
-
-    @contextlib.contextmanager
-    def _locked(self, name: str, control: RunControl) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             try:
                 lock = self.ledger.lock(f"agent:{name}", control.deadline, control.cancelled)
@@ -82,7 +82,19 @@ class StoredConversations:
             except (Timeout, ClientClosed):
                 control.check()
                 raise
-            yield
+            conversation, log = stack.enter_context(self._opened(name))
+            self._delete_remains(log, control.deadline)
+            control.stored_as = name
+            yield conversation
+            if not conversation.open_calls():
+                log.release_calls()
+
+    def _delete_remains(self, log: _StoredLog, deadline: Deadline) -> None:
+        if log.remains is None:
+            return
+        for call_id in log.remains["sub_agents"]:
+            self.forget(name_of("call", call_id), deadline)
+        log.delete_remains()
 
     @contextlib.contextmanager
     def _opened(self, name: str) -> Iterator[tuple[Conversation, _StoredLog]]:
@@ -101,14 +113,22 @@ class StoredConversations:
 
 
 class _StoredLog:
-    """The entries of one conversation. Its head names them, so deleting that forgets them all."""
+    """The entries of one conversation.
+
+    Attributes:
+        is_sound: False once a write has failed or was interrupted, or it has been forgotten.
+        remains: What is still to be deleted of a forgotten conversation of this name: its log's
+            "id", its number of "entries", and the call ids of its "sub_agents".
+    """
 
     def __init__(self, records: Records, name: str) -> None:
         self.name = name
-        self.is_sound = True  # false once a write has failed or was interrupted
+        self.is_sound = True
         self._records = records
         self._head_key = f"agent:{name}:head"
-        self._id = self._read_id()
+        head = self._read_head()
+        self._id: str | None = head.get("id")
+        self.remains: Json | None = head.get("remains")
         self._count = 0
         self._holds_calls = False
 
@@ -117,11 +137,12 @@ class _StoredLog:
         return f"agent:{self.name}:open"
 
     def is_current(self) -> bool:
-        return self._read_id() == self._id
+        head = self._read_head()
+        return (head.get("id"), head.get("remains")) == (self._id, self.remains)
 
     def new_entries(self) -> Iterator[LogEntry]:
         while self._id is not None:
-            key = self._key(self._count)
+            key = self._key(self._id, self._count)
             record = self._records.get(key)
             if record is None:
                 return
@@ -144,7 +165,7 @@ class _StoredLog:
         if not self._holds_calls and any(state.stage is Stage.STARTED for state in entry.calls):
             create(self._records, self.open_key, {"version": VERSION})
             self._holds_calls = True
-        self._create(self._key(self._count), record)
+        self._create(self._key(self._id, self._count), record)
         self._count += 1
         self.is_sound = True
 
@@ -155,10 +176,20 @@ class _StoredLog:
             with contextlib.suppress(StoreError):  # the records are then only kept for longer
                 self._records.take(self.open_key)
 
-    def delete(self) -> None:
+    def mark_forgotten(self, sub_agents: Collection[str]) -> None:
         self.is_sound = False
-        for key in (self._head_key, self.open_key, *map(self._key, range(self._count))):
-            self._records.take(key)
+        if self._id is not None:
+            self.remains = {"id": self._id, "entries": self._count, "sub_agents": [*sub_agents]}
+            self._records.put(self._head_key, {"version": VERSION, "remains": self.remains})
+
+    def delete_remains(self) -> None:
+        """The head goes last, since nothing else names the entries."""
+        assert self.remains is not None
+        for number in range(self.remains["entries"]):
+            self._records.take(self._key(self.remains["id"], number))
+        self._records.take(self.open_key)
+        self._records.take(self._head_key)
+        self.remains = None
 
     def _create(self, key: str, record: Json) -> None:
         if not create(self._records, key, record):
@@ -167,17 +198,17 @@ class _StoredLog:
                 "one gave no sign of life for too long. This run stops here."
             )
 
-    def _read_id(self) -> str | None:
+    def _read_head(self) -> Json:
         head = self._records.get(self._head_key)
-        return None if head is None else str(self._checked(self._head_key, head).get("id"))
+        return {} if head is None else self._checked(self._head_key, head)
 
     def _checked(self, key: str, record: Json) -> Json:
         if record.get("version") != VERSION:
             raise self._records.damaged(key, "it was written by a newer mcpkit")
         return record
 
-    def _key(self, number: int) -> str:
-        return f"agent:{self.name}:{self._id}:{number}"
+    def _key(self, id: str, number: int) -> str:
+        return f"agent:{self.name}:{id}:{number}"
 
 
 # The fields of an entry as JSON. What is empty is left out.

@@ -6,9 +6,8 @@ import contextlib
 
 import click
 
-from mcpkit.agent import Agent, AgenticLoop, HookManager, RunResult
+from mcpkit.agent import AgenticLoop, RunResult
 from mcpkit.agent.calls import unique_id
-from mcpkit.agent.control import RunControl
 from mcpkit.agent.stored import StoredConversations, name_of
 from mcpkit.cli.ask_screen import Screen
 from mcpkit.cli.reporting import ToolMayHaveRun
@@ -138,8 +137,7 @@ def _check_finished(result: RunResult) -> None:
 
 def forget_session(session: str, store: str) -> None:
     with contextlib.closing(Ledger(store)) as ledger:
-        waiting = RunControl(Agent(), Deadline(None), HookManager())
-        StoredConversations(ledger).forget(name_of("session", session), waiting)
+        StoredConversations(ledger).forget(name_of("session", session), Deadline(None))
         ledger.records.take(_turn_key(session))
 
 

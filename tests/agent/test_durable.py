@@ -177,6 +177,27 @@ def test_forget_deletes_the_session_and_its_sub_agents(durable, make_loop):
     assert (loop.history("s"), loop.run("Other", "s", key="k").output) == ([], "Anew")
 
 
+def test_a_run_with_a_key_and_no_session_is_forgotten_by_its_key(durable):
+    store = DictStore()
+    loop = durable("Secret", "Kept", "Anew", store=store)
+    loop.run("Secret", key=17)
+    loop.run("Go", "17")
+    for wrong in ({}, {"session_id": "17", "key": 17}):
+        with pytest.raises(mcpkit.ConfigError, match="takes a session, or the key="):
+            loop.forget(**wrong)
+    loop.forget(key="17")
+    assert "Secret" not in str(store.values)
+    assert (len(loop.history("17")), loop.run("Other", key=17).output) == (2, "Anew")
+
+
+@pytest.mark.parametrize("name", [{"session_id": "s"}, {"key": "k"}])
+def test_a_run_does_not_wait_to_forget_itself(durable, name):
+    loop = durable("Hi", timeout=PATIENCE)
+    loop.hooks.after_model(lambda reply: loop.forget(**name))
+    with pytest.raises(mcpkit.ConfigError, match="cannot forget its own"):
+        loop.run("Go", **name)
+
+
 def test_a_step_writes_as_much_late_in_a_run_as_early(durable):
     class Counting(DictStore):
         def compare_and_set(self, key, old, new, ttl):
@@ -218,6 +239,30 @@ def test_a_run_whose_store_fails_at_any_write_carries_on(tmp_path, monkeypatch):
             assert finish(loop, "run").output == "paid", writes
         assert Payer(folder).payments() == {"run-0": 1}, writes
     assert writes > 15
+
+
+@pytest.mark.parametrize("then", ["forget", "run"])
+def test_what_a_failed_forget_leaves_is_deleted_next_time(durable, make_loop, then):
+    store, child = FailingStore(), make_loop(Scripted("Secret"))
+    steps = [ToolCall("sub", {"prompt": "Secret"}), "Secret"]
+    durable(*steps, store=store, tools=[child.as_tool("sub")]).run("Secret", "s")
+    whole = dict(store.values)
+    for writes in range(1, 1000):
+        store = FailingStore()
+        store.values, store.writes = dict(whole), writes
+        loop = durable("Anew", store=store)
+        try:
+            loop.forget("s")
+            break
+        except mcpkit.StoreError:
+            store.writes = None
+        assert loop.history("s") == []
+        if then == "forget":
+            loop.forget("s")
+        else:
+            assert len(loop.run("Go", "s").messages) == 2
+        assert "Secret" not in str(store.values), writes
+    assert writes > 10
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a dead process takes 10 s to notice")
