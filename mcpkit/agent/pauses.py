@@ -169,26 +169,22 @@ class PauseClaims:
 
     def new_pause(self) -> Json:
         """The facts that tie a new pause to this place."""
-        with self._opened() as records:
-            create(records, _STORE_ID, {"version": _VERSION, "id": unique_id()})
-            own = records.get(_STORE_ID)
-        assert own is not None
-        return {"id": unique_id(), "store": str(records), "store_id": own["id"]}
+        return {"id": unique_id(), **self._place()}
 
     def is_home_of(self, pause: Pause) -> bool:
-        if "store_id" not in pause.facts:
-            return True
+        home = self._home_of(pause)
         with self._opened() as records:
             own = records.get(_STORE_ID)
-        return own is not None and own["id"] == pause.facts["store_id"]
+        return own is not None and own["id"] == home["store_id"]
 
     def check_home(self, pause: Pause) -> None:
         """Raise ConfigError if the pause has to be claimed somewhere else."""
         if not self.is_home_of(pause):
+            how = "made" if "store_id" in pause.facts else "first taken up"
             raise ConfigError(
-                f"This pause must be claimed in {pause.facts.get('store')}, where it was made, and "
-                f"this loop has a different store ({self._given or default_store()}). It could "
-                "run twice. Give all the loops of a service the same store=."
+                f"This pause must be claimed in {self._home_of(pause).get('store')}, where it was "
+                f"{how}, and this loop has a different store ({self._given or default_store()}). "
+                "It could run twice. Give all the loops of a service the same store=."
             )
 
     def find(self, pause: Pause) -> Json | None:
@@ -218,6 +214,29 @@ class PauseClaims:
 
         with contextlib.suppress(StoreError), self._opened() as records:
             records.update(_key_of(pause), without_verdicts)
+
+    def _place(self) -> Json:
+        """The "store" and "store_id" of this place. The id is made on first use."""
+        with self._opened() as records:
+            create(records, _STORE_ID, {"version": _VERSION, "id": unique_id()})
+            own = records.get(_STORE_ID)
+        assert own is not None
+        return {"store": str(records), "store_id": own["id"]}
+
+    def _home_of(self, pause: Pause) -> Json:
+        """The place of its claim, as `_place` gives one.
+
+        A pause of mcpkit 0.2 names none. So the file in the data folder, which all of a user's
+        loops can see, gives it to the first store that asks.
+        """
+        if "store_id" in pause.facts:
+            return pause.facts
+        here = {"version": _VERSION, **self._place()}
+        try:
+            shared = open_store(default_store())
+            return shared.update(f"{_key_of(pause)}:home", lambda home: home or here) or here
+        except StoreError:  # a service with a store may have no home folder to write to
+            return here
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Records]:

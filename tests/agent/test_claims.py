@@ -135,6 +135,25 @@ def test_a_pause_of_the_last_release_resumes_once(deferring, weather, place):
     assert weather.asked == ["b!"]
 
 
+@pytest.mark.parametrize("stores", [(None, "a.db"), ("a.db", None), ("a.db", "b.db")])
+def test_a_pause_of_the_last_release_resumes_in_one_store(deferring, weather, tmp_path, stores):
+    messages = json.loads((SAMPLES / "history-1-paused.json").read_bytes())
+    first, second = (deferring("Done", store=name and tmp_path / name) for name in stores)
+    first.resume(messages, {"b": True, "c": False})
+    with pytest.raises(mcpkit.ConfigError, match="where it was first taken up"):
+        second.resume(messages, {"b": True, "c": False})
+    assert second.run("And now?", history=messages).messages[2]["unknown"]
+    assert weather.asked == ["b!"]
+
+
+def test_with_a_store_such_a_pause_needs_no_home(deferring, weather, private_home):
+    private_home.rmdir()
+    private_home.touch()
+    messages = json.loads((SAMPLES / "history-1-paused.json").read_bytes())
+    deferring("Done", store=DictStore()).resume(messages, {"b": True, "c": False})
+    assert weather.asked == ["b!"]
+
+
 def test_an_old_decision_fits_no_new_call(deferring, weather, place):
     loop = deferring(city("a", "call_0"), city("b", "call_0"), **place)
     loop.run("Go", "s")
