@@ -83,7 +83,8 @@ def test_the_budget_holds_and_no_call_is_parted_from_its_result(exchanges, budge
     assert built[0] == messages[0]
     assert prompt in built
     assert next(each["role"] for each in built if each["role"] != "system") == "user"
-    assert built[-1]["content"][:10] == messages[-1]["content"][:10]
+    # The shortest cut leaves 100 characters, most of them its mark.
+    assert built[-1]["content"][:7] == messages[-1]["content"][:7]
 
 
 def reader_of(length):
