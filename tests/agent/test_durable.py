@@ -14,6 +14,7 @@ import pytest
 
 import mcpkit
 from mcpkit.agent import Defer, ModelReply, ToolCall, ToolExecutor, Usage, current_run
+from mcpkit.agent.stored import name_of
 from tests.support.harness import GEVENT
 from tests.support.models import Scripted
 from tests.support.paths import ROOT
@@ -343,6 +344,14 @@ def test_a_store_of_version_1_opens_whole_and_carries_on(tmp_path):
         assert Payer(tmp_path).questions() == {}
         assert finish(loop, "open").output == "paid paid"
     assert Payer(tmp_path).payments() == {"open-1": 1}
+
+
+def test_a_store_of_version_1_that_was_half_forgotten_is_cleared(durable):
+    store, name = DictStore(), f"agent:{name_of('session', 's')}"
+    head = '{"version": 1, "remains": {"id": "old", "entries": 2, "sub_agents": []}}'
+    store.values = {f"{name}:head": (head, None), f"{name}:old:1": ('{"version": 1}', None)}
+    durable(store=store).forget("s")
+    assert (store.get(f"{name}:head"), store.get(f"{name}:old:1")) == (None, None)
 
 
 def test_a_store_of_a_later_version_is_refused_and_left(durable):
