@@ -151,10 +151,14 @@ class ConversationContext:
 
         Comparing is far cheaper than copying, so a copy is used again for as long as it is equal.
         """
-        if self._copies != messages[: len(self._copies)]:
-            self._copies = []
-        self._copies += copy.deepcopy(messages[len(self._copies) :])
-        return list(self._copies)
+        copies = self._copies
+        del copies[len(messages) :]
+        if copies != messages[: len(copies)]:
+            for index, kept in enumerate(copies):
+                if kept != messages[index]:
+                    copies[index] = copy.deepcopy(messages[index])
+        copies += copy.deepcopy(messages[len(copies) :])
+        return list(copies)
 
 
 def _room(budget: int, fixed: int) -> int:

@@ -250,11 +250,15 @@ def test_a_prompt_that_cannot_fit_says_so_and_ends_neither_its_session_nor_other
         assert loop.run("Never mind", "s").output == "Done"
 
 
-def test_a_turn_of_a_long_session_measures_and_copies_only_what_is_new(make_loop, monkeypatch):
+@pytest.mark.parametrize("edit", [lambda said: None, lambda said: said.update(content="Edited")])
+def test_a_turn_of_a_long_session_measures_and_copies_only_what_is_new(
+    make_loop, monkeypatch, edit
+):
     work, deepcopy = [], copy.deepcopy
     monkeypatch.setattr(window, "size_of", lambda some: work.extend(some) or size_of(some))
     monkeypatch.setattr(copy, "deepcopy", lambda x, *memo: work.append(x) or deepcopy(x, *memo))
     loop = make_loop(Scripted(*["Ok"] * 100))
+    loop.hooks.before_model(lambda request: edit(request.messages[0]))
     counts = []
     for _ in range(100):
         work.clear()
