@@ -5,6 +5,7 @@ import pytest
 from mcpkit import ConfigError, ConnectionLost, RemoteError, Retry
 from mcpkit.deadline import Deadline
 from mcpkit.retry import ENDLESS, Attempts
+from mcpkit.retry_loops import BlockingAttempts
 
 AT_ONCE = Retry(attempts=4, backoff=0)
 
@@ -53,9 +54,9 @@ def test_only_what_stayed_open_resets_the_back_off():
 
 def test_a_blocking_request_gets_as_many_attempts_as_the_policy_says():
     errors = [ConnectionLost(str(number)) for number in range(4)]
-    assert Attempts(AT_ONCE).run(failing(*errors[:3]), harmless=False) == "done"
+    assert BlockingAttempts(AT_ONCE).run(failing(*errors[:3]), harmless=False) == "done"
     with pytest.raises(ConnectionLost, match="3"):
-        Attempts(AT_ONCE).run(failing(*errors), harmless=False)
+        BlockingAttempts(AT_ONCE).run(failing(*errors), harmless=False)
 
 
 def test_what_may_have_run_is_repeated_only_if_harmless_and_is_never_forgotten():
@@ -63,20 +64,20 @@ def test_what_may_have_run_is_repeated_only_if_harmless_and_is_never_forgotten()
         return failing(ConnectionLost("Cut.", outcome_unknown=True), RemoteError("No."))
 
     with pytest.raises(ConnectionLost):
-        Attempts(AT_ONCE).run(action(), harmless=False)
+        BlockingAttempts(AT_ONCE).run(action(), harmless=False)
     with pytest.raises(RemoteError) as raised:
-        Attempts(AT_ONCE).run(action(), harmless=True)
+        BlockingAttempts(AT_ONCE).run(action(), harmless=True)
     assert raised.value.outcome_unknown
 
 
 @pytest.mark.parametrize("other", [KeyError, KeyboardInterrupt])
 def test_only_the_temporary_error_is_waited_out(other):
     busy = [BlockingIOError()] * 10
-    assert Attempts(AT_ONCE).keep_trying(failing(*busy), BlockingIOError) == "done"
+    assert BlockingAttempts(AT_ONCE).keep_trying(failing(*busy), BlockingIOError) == "done"
     with pytest.raises(other):
-        Attempts(AT_ONCE).keep_trying(failing(*busy, other()), BlockingIOError)
+        BlockingAttempts(AT_ONCE).keep_trying(failing(*busy, other()), BlockingIOError)
     with pytest.raises(BlockingIOError):
-        Attempts(AT_ONCE, Deadline(0)).keep_trying(failing(*busy), BlockingIOError)
+        BlockingAttempts(AT_ONCE, Deadline(0)).keep_trying(failing(*busy), BlockingIOError)
 
 
 def test_stopping_cuts_a_wait_short():
@@ -86,7 +87,7 @@ def test_stopping_cuts_a_wait_short():
         threading.Thread(target=stop.set).start()
         raise ConnectionLost("Down.")
 
-    attempts = Attempts(Retry(attempts=ENDLESS, backoff=3600, max_backoff=3600))
+    attempts = BlockingAttempts(Retry(attempts=ENDLESS, backoff=3600, max_backoff=3600))
     with pytest.raises(ConnectionLost):
         attempts.run(request, harmless=True, stop=stop)
 

@@ -13,7 +13,8 @@ from mcpkit.deadline import Deadline
 from mcpkit.errors import ConnectionLost, MCPError, SessionExpired, Timeout, copy_of
 from mcpkit.protocol import codec
 from mcpkit.protocol.headers import is_protocol_header
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.transports.base import Receiver, RequestId, Transport
 from mcpkit.transports.pool import SharedPool
 from mcpkit.transports.replies import refusal, session_expired
@@ -205,7 +206,9 @@ class PostingTransport(Transport):
                 response.drain()
 
         try:
-            Attempts(_NOTICE_RETRY, deadline).run(post, harmless=False, stop=self._http.closed)
+            BlockingAttempts(_NOTICE_RETRY, deadline).run(
+                post, harmless=False, stop=self._http.closed
+            )
         except MCPError as error:
             log.debug("A notification or reply was not delivered: %s", error)
             return error
