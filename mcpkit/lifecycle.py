@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -113,14 +114,15 @@ class Closing:
         self.close()
 
 
-class ForkAware(Protocol):
-    def _after_fork(self) -> None:
-        """Runs in the child, alone: let go of the parent's things, taking no inherited lock."""
+class UnpickledOnce:
+    """The base of what `unpickle_once` makes."""
+
+    _pickle_key: bytes  # the same for the original and its copies in other processes
 
 
 # Keyed by id so that `valuerefs()` gives a snapshot in one step, whatever other threads do.
 _to_close: weakref.WeakValueDictionary[int, Closable] = weakref.WeakValueDictionary()
-_to_reset: weakref.WeakValueDictionary[int, ForkAware] = weakref.WeakValueDictionary()
+_to_reset: dict[int, weakref.WeakMethod[Callable[[], object]]] = {}  # by the id of its object
 _hooked_worker: int | None = None
 _greenlets: set[Any] = set()
 _stopped: list[Any] = []  # kept, since collecting a greenlet resumes it
@@ -143,9 +145,14 @@ def close_at_exit(thing: Closable) -> None:
         Finalize(None, _close_all, exitpriority=0)
 
 
-def reset_after_fork(thing: ForkAware) -> None:
-    """Call `thing._after_fork()` in every child forked while `thing` lives."""
-    _to_reset[id(thing)] = thing
+def reset_after_fork(method: Any) -> None:
+    """Call a bound method in every child forked while its object lives. An object has one such.
+
+    It runs alone. It lets go of the parent's things, and takes no inherited lock.
+    """
+    method = getattr(method, "_after_fork", method)
+    forget = functools.partial(_to_reset.pop, id(method.__self__))
+    _to_reset[id(method.__self__)] = weakref.WeakMethod(method, forget)
 
 
 def unpickle_once(key: bytes, build: Callable[..., Any], *settings: Any) -> Any:
@@ -220,10 +227,10 @@ def _close_all() -> None:
 def _in_child() -> None:
     no_fork.reset()
     _to_close.clear()
-    for reference in _to_reset.valuerefs():
-        if (thing := reference()) is not None:
+    for reference in _to_reset.copy().values():
+        if (reset := reference()) is not None:
             try:
-                thing._after_fork()
+                reset()
             except Exception:  # the others must still let go, or the child would repeat calls
                 log.exception("Letting go of the parent's things after fork() failed")
     if is_under_gevent():

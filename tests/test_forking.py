@@ -180,7 +180,7 @@ def test_a_hook_that_fails_in_the_child_does_not_keep_the_others_from_running(un
             def _after_fork(self):
                 raise ValueError
         faulty = Faulty()
-        reset_after_fork(faulty)
+        reset_after_fork(faulty._after_fork)
         client = connect()
         if (child := os.fork()) == 0:
             print("idle" in repr(client), flush=True)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, overload
 
 from mcpkit.client.keywords import SubmitKeywords
 from mcpkit.client.map import in_order
+from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.errors import ConfigError, MCPError
-from mcpkit.lifecycle import lazy_import, stop_if_forked
+from mcpkit.lifecycle import UnpickledOnce, lazy_import, stop_if_forked
 from mcpkit.transports.keywords import Unpack
 from mcpkit.types import Tool, ToolList, ToolResult, field_of
 
@@ -35,7 +36,7 @@ class _Model(Protocol):
 Arguments = Mapping[str, Any] | _Dataclass | _Model | None
 
 
-class Caller(abc.ABC):
+class Caller(UnpickledOnce, abc.ABC):
     """Something with tools to call."""
 
     name: str
@@ -53,8 +54,15 @@ class Caller(abc.ABC):
         """The tools by name, with no round trip if no change was announced and not `refresh`."""
 
     @abc.abstractmethod
+    def _owner_of(self, name: str, options: Mapping[str, Any]) -> tuple[HasInternals, str]:
+        """The client or view for a call with these options of `submit`, and its name there."""
+
     def _destination(self, name: str, options: dict[str, Any]) -> Destination:
-        """What a batch needs to call that tool with those options of `submit`."""
+        with lazy_import("mcpkit.client.batch.destination"):
+            from mcpkit.client.batch.destination import Destination
+        client: Any
+        client, own_name = self._owner_of(name, options)
+        return Destination(client, internals_of(client).chain.target, own_name, options)
 
     def _tools_like(self, name: str, *, refresh: bool = False) -> Mapping[str, Tool]:
         """Like `_known_tools`, but free to leave out those that `name` cannot be a spelling of."""

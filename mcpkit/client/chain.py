@@ -90,7 +90,7 @@ class Chain:
         self.name = route.name
         self.route = route
         self.options = options
-        self._target = target
+        self.target = target
         self._dialer = Dialer(route, options, handshake, isinstance(target, Local))
         self.scheduler = self._dialer.scheduler
         self.sessions = SessionTable(self._dialer, identity)
@@ -177,7 +177,7 @@ class Chain:
     def describe_server(self) -> Json:
         with lazy_import("mcpkit.client.descriptions"):
             from mcpkit.client.descriptions import describe_server
-        return describe_server(self._target, self.route)
+        return describe_server(self.target, self.route)
 
     def describe_user(self, call: Call, stand_in: Callable[[Any], Any] | None = None) -> Json:
         """For whom `call` would be sent as it stands. This may block, and may log in."""

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mcpkit.client.call import (
-    Call,
     CallOptions,
     Keyed,
     Middleware,
@@ -28,11 +27,10 @@ from mcpkit.client.handshake import negotiate
 from mcpkit.client.keywords import ClientKeywords
 from mcpkit.client.listing import PROMPTS, RESOURCES, SKILLS, TEMPLATES, TOOLS, Kind, Listing
 from mcpkit.client.options import CallRecord, Options, Roots, checked_user
-from mcpkit.client.sessions import Session
-from mcpkit.client.state import ClientState
+from mcpkit.client.state import ClientState, HasInternals, Internals, internals_of
 from mcpkit.client.task_handle import Task, start_task
 from mcpkit.client.toolbox import Toolbox
-from mcpkit.concurrency.futures import Inbox, run
+from mcpkit.concurrency.futures import run
 from mcpkit.concurrency.workers import check_callback
 from mcpkit.deadline import DEFAULT, Seconds
 from mcpkit.errors import (
@@ -72,7 +70,6 @@ from mcpkit.types import (
 from mcpkit.wire.identity import Identity
 
 if TYPE_CHECKING:
-    from mcpkit.client.batch.destination import Destination
     from mcpkit.journal.ledger import Ledger
 
 Headers = Mapping[str, str] | None
@@ -97,7 +94,7 @@ def connect(target: Target, **options: Unpack[ClientKeywords]) -> Client:
         raise
 
 
-class Client(Caller, Closing):
+class Client(Caller, HasInternals, Closing):
     """A client of one MCP server. It connects on first use; threads may share it freely.
 
     A call is sent unchecked, and is not refused, in these cases:
@@ -192,14 +189,14 @@ class Client(Caller, Closing):
         self._options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
         self._pickle_key = os.urandom(16)
         identity = Identity(os.urandom(16), user, credential_headers)
-        self._defaults = CallOptions(identity, timeout, retry, validate, on_progress=on_progress)
-        self._ledger = None if store is None else _ledger_in(store)
-        self._state = ClientState(
+        defaults = CallOptions(identity, timeout, retry, validate, on_progress=on_progress)
+        state = ClientState(
             functools.partial(Chain, target, self._route, self._options, self._handshake, identity),
-            self._ledger,
+            None if store is None else _ledger_in(store),
         )
+        self._internals = Internals(self.name, state, defaults)
         # An attribute and not a property, which completers would not look into.
-        self.tools = Toolbox(self)
+        self.tools = Toolbox(self, self._known_tools, self._tools_like)
 
     # Tools.
 
@@ -246,7 +243,7 @@ class Client(Caller, Closing):
                 tool may have run.
         """
         params = self._tool_params(name, arguments)
-        options = self._defaults.updated(
+        options = self._internals.defaults.updated(
             self.name,
             timeout=timeout,
             retry=retry,
@@ -261,12 +258,12 @@ class Client(Caller, Closing):
         call = new_call(self.name, "tools/call", params, options, queue.SimpleQueue())
         try:
             if not progress:
-                return run(self._chain.call_tool(call, check), call.inbox)
+                return run(self._internals.chain.call_tool(call, check), call.inbox)
             with lazy_import("mcpkit.display.bars"):
                 from mcpkit.display import bars
             with bars.call_bar(params["name"], options.on_progress) as show:
                 call = call.with_options(on_progress=show)
-                return run(self._chain.call_tool(call, check), call.inbox)
+                return run(self._internals.chain.call_tool(call, check), call.inbox)
         except (InvalidArguments, UnknownTool) as mistake:
             # The fault is in the caller's line, not in our frames.
             raise mistake.with_traceback(None) from mistake.__cause__
@@ -295,8 +292,8 @@ class Client(Caller, Closing):
             ConfigError: An option is wrong.
             MCPError: From the Future, as for `call`.
         """
-        chain, params = self._chain, self._tool_params(name, arguments)
-        options = self._defaults.updated(
+        chain, params = self._internals.chain, self._tool_params(name, arguments)
+        options = self._internals.defaults.updated(
             self.name,
             timeout=timeout,
             retry=retry,
@@ -331,7 +328,7 @@ class Client(Caller, Closing):
             MCPError: As for `call`.
         """
         params = self._tool_params(name, arguments)
-        options = self._defaults.updated(
+        options = self._internals.defaults.updated(
             self.name, timeout=timeout, retry=retry, validate=validate, meta=meta, headers=headers
         )
         call = new_call(self.name, "tools/call", params, options, queue.SimpleQueue())
@@ -410,7 +407,7 @@ class Client(Caller, Closing):
         check_callback(callback, "The callback")
         uri = str(field_of(uri, "uri"))
         self._connected(timeout)  # first, since connecting renews every subscription on record
-        connector = session_of(self).connector
+        connector = self._internals.session.connector
         connector.keep_context()
         subscriptions = connector.subscriptions
         is_new = uri not in subscriptions
@@ -428,7 +425,7 @@ class Client(Caller, Closing):
         Raises:
             MCPError: The request failed. The callback is removed all the same.
         """
-        connector, uri = session_of(self).connector, str(field_of(uri, "uri"))
+        connector, uri = self._internals.session.connector, str(field_of(uri, "uri"))
         if connector.subscriptions.pop(uri, None) and connector.live():
             self.request("resources/unsubscribe", {"uri": uri}, timeout=timeout)
 
@@ -556,9 +553,9 @@ class Client(Caller, Closing):
         if not isinstance(method, str):
             raise InvalidArguments(f"A method is a string, not {method!r}.", server=self.name)
         sent = to_json_object(params, "params", self.name)
-        options = self._defaults.for_request()
+        options = self._internals.defaults.for_request()
         if method == "tools/call":
-            options = options._replace(on_progress=self._defaults.on_progress)
+            options = options._replace(on_progress=self._internals.defaults.on_progress)
         options = options.updated(
             self.name,
             timeout=timeout,
@@ -568,7 +565,7 @@ class Client(Caller, Closing):
             on_progress=on_progress,
         )
         call = new_call(self.name, method, sent, options, queue.SimpleQueue())
-        return run(self._chain.send(call), call.inbox)
+        return run(self._internals.chain.send(call), call.inbox)
 
     def ping(self, *, timeout: Seconds = DEFAULT) -> float:
         """Seconds for one round trip to the server, on any revision. Connecting is not counted.
@@ -576,11 +573,11 @@ class Client(Caller, Closing):
         Raises:
             MCPError: The server did not answer within `timeout`, or cannot be reached.
         """
-        chain = self._chain
-        call = new_request(self, "ping", timeout, queue.SimpleQueue())
+        chain = self._internals.chain
+        call = self._internals.new_request("ping", timeout, queue.SimpleQueue())
         # Middleware may hold the only credentials. We can then connect only below it.
         may_sign = chain.options.middleware and chain.route.takes_identity
-        if session_of(self).connector.live() or not may_sign:
+        if self._internals.session.connector.live() or not may_sign:
             call.method = run(chain.connect(call)).ping_method
         starts = [time.perf_counter()]
         call = call.with_options(on_send=lambda *_: starts.append(time.perf_counter()))
@@ -629,7 +626,7 @@ class Client(Caller, Closing):
         Raises:
             ConfigError: An option is wrong, or the server has no URL to send headers or auth to.
         """
-        identity = self._defaults.identity
+        identity = self._internals.defaults.identity
         if user is not DEFAULT:
             user = checked_user(user, isinstance(self._target, Local))
         if (headers or auth is not DEFAULT) and not self._route.takes_identity:
@@ -637,13 +634,16 @@ class Client(Caller, Closing):
             raise ConfigError(message, server=self.name)
         if headers or auth is not DEFAULT or user is not DEFAULT:
             identity = identity.adding(checked_headers(headers or {}), auth, user)
-        defaults = self._defaults.updated(self.name, timeout=timeout, retry=retry, meta=meta)
+        defaults = self._internals.defaults.updated(
+            self.name, timeout=timeout, retry=retry, meta=meta
+        )
         # Of the same class, so that a subclass's methods still apply.
         view = object.__new__(type(self))
         vars(view).update(vars(self))
         view._parent = self if self._parent is None else self._parent
-        view._defaults = defaults._replace(identity=identity)
-        view.tools = Toolbox(view)
+        defaults = defaults._replace(identity=identity)
+        view._internals = Internals(self.name, self._internals.state, defaults)
+        view.tools = Toolbox(view, view._known_tools, view._tools_like)
         return view
 
     # The connection.
@@ -680,17 +680,17 @@ class Client(Caller, Closing):
     @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
-        return self._state.closed
+        return self._internals.state.closed
 
     def close(self) -> None:
         """Fail what is pending and end the server. Safe from any thread, and twice."""
         if self._parent is None:
-            self._chain.sessions.close()
+            self._internals.chain.sessions.close()
 
     def __repr__(self) -> str:
         if self.closed:
             state = "closed"
-        elif session_of(self).connector.live():
+        elif self._internals.session.connector.live():
             state = "connected"
         else:
             state = "idle"
@@ -700,7 +700,7 @@ class Client(Caller, Closing):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._parent is not None:
-            defaults, identity = self._defaults, self._defaults.identity
+            defaults, identity = self._internals.defaults, self._internals.defaults.identity
             options = {name: getattr(defaults, name) for name in ("timeout", "retry", "meta")}
             options |= {"headers": identity.headers, "user": identity.user}
             if identity.has_credentials:
@@ -710,8 +710,8 @@ class Client(Caller, Closing):
             message = f'The client of "{self.name}" cannot be pickled: it lives in this process.'
             raise NotPicklable(message, server=self.name)
         settings = {"name": self.name, "id": self.id, **vars(self._options)}
-        if self._ledger:
-            settings["store"] = self._ledger.records.store
+        if self._internals.ledger:
+            settings["store"] = self._internals.ledger.records.store
         recipe = (type(self), self._target, settings | self._transport_options, self.closed)
         if self.closed:
             return _rebuild, recipe
@@ -721,7 +721,15 @@ class Client(Caller, Closing):
 
     @property
     def _chain(self) -> Chain:
-        return self._state.chain or self._state.start()
+        return self._internals.chain
+
+    @property
+    def _defaults(self) -> CallOptions:
+        return self._internals.defaults
+
+    @property
+    def _ledger(self) -> Ledger | None:
+        return self._internals.ledger
 
     def _tool_params(self, name: str | Tool, arguments: Arguments) -> Json:
         if not isinstance(name, str):
@@ -736,23 +744,23 @@ class Client(Caller, Closing):
             return cast(Keyed, key)
         with lazy_import("mcpkit.client.keys"):
             from mcpkit.client.keys import keyed
-        return keyed(key, self._ledger, self.name)
+        return keyed(key, self._internals.ledger, self.name)
 
-    def _destination(self, name: str, options: dict[str, Any]) -> Destination:
-        with lazy_import("mcpkit.client.batch.destination"):
-            from mcpkit.client.batch.destination import Destination
-        return Destination(view_for(self, options), self._target, name, options)
+    def _owner_of(self, name: str, options: Mapping[str, Any]) -> tuple[Client, str]:
+        return view_for(self, options), name
 
     def _connected(self, timeout: Seconds = DEFAULT) -> Era:
-        return run(self._chain.connect(new_request(self, "ping", timeout, None)))
+        return run(
+            self._internals.chain.connect(self._internals.new_request("ping", timeout, None))
+        )
 
     def _has_skills(self, timeout: Seconds) -> bool:
         extensions = as_object(self._connected(timeout).capabilities.get("extensions"))
         return "io.modelcontextprotocol/skills" in extensions
 
     def _list(self, kind: Kind, reuse: Reuse, timeout: Seconds = DEFAULT) -> Listing:
-        call = new_request(self, kind.method, timeout, queue.SimpleQueue())
-        return run(self._chain.listing(kind, call, reuse), call.inbox)
+        call = self._internals.new_request(kind.method, timeout, queue.SimpleQueue())
+        return run(self._internals.chain.listing(kind, call, reuse), call.inbox)
 
     def _items(self, kind: Kind, refresh: bool, timeout: Seconds) -> list[Json]:
         return detached(self._list(kind, Reuse.NONE if refresh else Reuse.FRESH, timeout).items)
@@ -765,43 +773,28 @@ class Client(Caller, Closing):
 
     def _tools_like(self, name: str, *, refresh: bool = False) -> Mapping[str, Tool]:
         # So that `client.tools.add(...)` is one request to middleware, and not two.
-        listing = session_of(self).catalog.current_tools()
+        listing = self._internals.session.catalog.current_tools()
         if listing and name in listing.by_name and not refresh:
             return listing.by_name
         return self._known_tools(refresh=refresh)
 
 
 def chain_of(client: Client) -> Chain:
-    """For the parts of mcpkit that wait for many clients at once, and so need their steps."""
-    return client._chain
+    return internals_of(client).chain
 
 
 def mark_as_local(client: Client) -> None:
-    """Its tools are functions of the user's program: no cassette records them, and no span."""
-    client._chain.is_recorded = client._chain.is_traced = False
-
-
-def session_of(client: Client) -> Session:
-    """That of the client or view itself. Middleware may send its calls in another."""
-    # Looked up each time, since an idle session may be dropped, and a fork drops them all.
-    return client._chain.sessions.find(client._defaults.identity)
+    internals_of(client).mark_as_local()
 
 
 def options_of(client: Client) -> CallOptions:
-    """What the calls of a client or view get unless they say otherwise."""
-    return client._defaults
-
-
-def new_request(client: Client, method: str, timeout: Seconds, inbox: Inbox | None) -> Call:
-    """A request of `client` that has no params, such as a listing."""
-    options = client._defaults.for_request().updated(client.name, timeout=timeout)
-    return new_call(client.name, method, {}, options, inbox)
+    return internals_of(client).defaults
 
 
 def view_for(client: Client, options: Mapping[str, Any]) -> Client:
     """The client or view whose listings apply to a call with these options of `submit`."""
     headers = checked_headers(options["headers"]) if options.get("headers") else {}
-    is_own = client._defaults.identity.may_be_credential
+    is_own = internals_of(client).defaults.identity.may_be_credential
     credentials = {name: value for name, value in headers.items() if is_own(name)}
     return client.with_options(headers=credentials) if credentials else client
 

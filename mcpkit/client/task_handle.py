@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import queue
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mcpkit.client.call import Call, CallOptions, OnProgress, new_call
 from mcpkit.client.chain import Chain, tool_error
+from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.client.tasks import created_task, status_of, task_request
 from mcpkit.concurrency.futures import Future, Inbox, Steps, run
 from mcpkit.deadline import DEFAULT, Seconds
@@ -23,8 +24,12 @@ class HasChain(Protocol):
     """A client. Its chain is looked up at each use, since a fork replaces it."""
 
     name: str
-    _defaults: CallOptions
-    _ledger: Ledger | None
+
+    @property
+    def _defaults(self) -> CallOptions: ...
+
+    @property
+    def _ledger(self) -> Ledger | None: ...
 
     @property
     def _chain(self) -> Chain: ...
@@ -46,7 +51,7 @@ class Task:
     _headers: dict[str, str] | None = None
     _result: Json | None = None  # if it was answered at once
 
-    def __init__(self, client: HasChain, id: str | None) -> None:
+    def __init__(self, client: HasInternals, id: str | None) -> None:
         self._client = client
         self.id = id
 
@@ -119,7 +124,7 @@ class Task:
         return f"<Task {f'{self._tool!r} ' if self._tool else ''}on {self._client.name!r}>"
 
     def _collect(self, call: Call, check: bool, owned: bool) -> Steps[ToolResult]:
-        chain = self._client._chain
+        chain = internals_of(self._client).chain
         if self.id is None:
             result = ToolResult(self._result or {})  # it was checked as it came
         else:
@@ -130,14 +135,14 @@ class Task:
 
     def _request(self, method: str, task_id: str, timeout: Seconds) -> Json:
         call = task_request(self._call(queue.SimpleQueue(), timeout), method, task_id)
-        return run(self._client._chain.send(call), call.inbox)
+        return run(internals_of(self._client).chain.send(call), call.inbox)
 
     def _call(
         self, inbox: Inbox | None, timeout: Seconds, on_progress: OnProgress | None = None
     ) -> Call:
         """The call that the task stands for. It is never sent."""
         server = self._client.name
-        options = self._client._defaults.updated(
+        options = internals_of(self._client).defaults.updated(
             server, timeout=timeout, meta=self._meta, headers=self._headers, on_progress=on_progress
         )
         if self._tool is None:
@@ -145,11 +150,11 @@ class Task:
         return new_call(server, "tools/call", {"name": self._tool or "task"}, options, inbox)
 
 
-def start_task(client: HasChain, call: Call) -> Task:
+def start_task(client: HasInternals, call: Call) -> Task:
     handle = Task(client, None)
     handle._tool, handle._meta, handle._headers = call.tool, dict(call.meta), dict(call.headers)
     call = call.with_options(as_task=True, on_progress=None)
-    answer = run(client._chain.call_tool(call, check=False), call.inbox)
+    answer = run(internals_of(client).chain.call_tool(call, check=False), call.inbox)
     if task := created_task(answer, call.server):
         handle.id = task["taskId"]
     else:
@@ -157,9 +162,9 @@ def start_task(client: HasChain, call: Call) -> Task:
     return handle
 
 
-def take_over(client: HasChain, tool: str, options: Json, task_id: str) -> Future[ToolResult]:
+def take_over(client: Any, tool: str, options: Json, task_id: str) -> Future[ToolResult]:
     """Wait for a task as if `submit` had started it with these options. Giving up cancels it."""
     task = Task(client, task_id)
     task._tool, task._meta, task._headers = tool, options.get("meta"), options.get("headers")
     call = task._call(None, options.get("timeout", DEFAULT), options.get("on_progress"))
-    return client._chain.scheduler.start(task._collect(call, check=True, owned=True))
+    return internals_of(client).chain.scheduler.start(task._collect(call, check=True, owned=True))

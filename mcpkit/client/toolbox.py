@@ -14,6 +14,8 @@ from mcpkit.lifecycle import lazy_import
 from mcpkit.text import excerpt, identifier, identifiers, suggestion
 from mcpkit.types import Tool, ToolList, ToolResult, detached
 
+_FindTools = Callable[..., Mapping[str, Tool]]  # see the methods of the same names in `Caller`
+
 _OPTIONS = frozenset(CallKeywords.__annotations__)
 
 
@@ -43,8 +45,10 @@ class Toolbox:
     tests a name. An unknown name raises `UnknownTool`. A function raises as `Client.call` does.
     """
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, known_tools: _FindTools, tools_like: _FindTools) -> None:
         self._caller = caller
+        self._known_tools = known_tools
+        self._tools_like = tools_like
         self._spelled: tuple[object, dict[str, str]] = (None, {})
         self._functions: dict[str, tuple[Tool, Callable[..., ToolResult]]] = {}
 
@@ -58,7 +62,7 @@ class Toolbox:
             raise InvalidArguments(f"A tool's name is a string, not {name!r}.")
         for refresh in (False, True):
             try:
-                tools = self._caller._tools_like(name, refresh=refresh)
+                tools = self._tools_like(name, refresh=refresh)
             except MCPError:
                 # A failed listing never blocks a call; if the server is down, the call says so.
                 return _function(self._caller, Tool(name=name))
@@ -68,22 +72,22 @@ class Toolbox:
         raise _NoSuchTool(f'"{server}" has no tool "{excerpt(name)}".{near}', server=server)
 
     def __iter__(self) -> Iterator[Tool]:
-        return map(Tool, detached(list(self._caller._known_tools().values())))
+        return map(Tool, detached(list(self._known_tools().values())))
 
     def __contains__(self, name: str) -> bool:
-        return self._find(name, self._caller._known_tools()) is not None
+        return self._find(name, self._known_tools()) is not None
 
     def __dir__(self) -> list[str]:
         try:
-            return list(identifiers(self._caller._known_tools()))
+            return list(identifiers(self._known_tools()))
         except MCPError:
             return []
 
     def _ipython_key_completions_(self) -> list[str]:
-        return list(self._caller._known_tools())
+        return list(self._known_tools())
 
     def _repr_html_(self) -> str:
-        tools = self._caller._known_tools()
+        tools = self._known_tools()
         spelled = sorted(identifiers(tools).items())
         return ToolList(Tool(tools[name], name=python) for python, name in spelled)._repr_html_()
 

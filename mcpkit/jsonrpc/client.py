@@ -60,7 +60,7 @@ class JsonRpcClient(Closing):
         if cancel_method:
             endpoint.send_cancellation = lambda id: endpoint.notify(cancel_method, {"id": id})
         close_at_exit(endpoint)
-        reset_after_fork(endpoint)
+        reset_after_fork(endpoint._after_fork)
         try:
             endpoint.open(Deadline(timeout))
         except BaseException:

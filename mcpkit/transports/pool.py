@@ -42,7 +42,7 @@ class SharedPool:
         self._options = options
         self._http = HTTPSession(url, name=name, **options)
         self._after_fork()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def join(
         self, transport: object, identity: Identity | None, scheduler: Scheduler

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mcpkit
-from mcpkit.client.client import session_of
 from mcpkit.client.group import with_local_client, with_rules
 from mcpkit.client.group.naming import ToolNames
+from mcpkit.client.state import internals_of
 from tests.support.many_users import PerUser, bearer, log_in_from_context, user
 from tests.support.waiting import eventually, is_running
 
@@ -186,7 +186,7 @@ def test_a_failure_is_remembered_for_one_user_only(site_that_refuses_ann, monkey
         assert names(view("bob")) == ["s_whoami", "s_for_bob"]
         assert view("bob").errors == group.errors == {}
 
-        catalog = weakref.ref(session_of(view("ann")["s"]))
+        catalog = weakref.ref(internals_of(view("ann")["s"]).session)
         monkeypatch.setattr("mcpkit.client.sessions.MAX_IDENTITIES", 1)
         names(view("cy"))
         eventually(lambda: gc.collect() >= 0 and catalog() is None)

@@ -245,7 +245,7 @@ def test_slow_on_call_delays_no_task_id_and_its_queue_is_bounded(keep, monkeypat
     for _ in range(2):
         client.submit("optional").result()
     late = client.submit("required", on_task=lambda _: told.set())
-    assert told.wait(30) and eventually(lambda: len(client._chain._reports._waiting) == 3)
+    assert told.wait(30) and eventually(lambda: len(client._internals.chain._reports._waiting) == 3)
     assert not late.done()
     gate.set()
     assert late.result().text == "the report" and len(records) == 4

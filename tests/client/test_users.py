@@ -15,7 +15,7 @@ import mcpkit
 from benchmarks.echo_server import answer
 from mcpkit.client import sessions
 from mcpkit.client.call import new_call
-from mcpkit.client.client import chain_of, options_of
+from mcpkit.client.state import internals_of
 from tests.support.many_users import PerUser, bearer, log_in_from_context
 from tests.support.many_users import user as web_user
 from tests.support.paths import ROOT
@@ -37,9 +37,11 @@ def service(keep, site):
 
 def described(client, **options):
     """The server and the user of a call, as a key knows them. Nothing is connected to."""
-    options = options_of(client).updated(client.name, **options)
+    options = internals_of(client).defaults.updated(client.name, **options)
     call = new_call(client.name, "tools/call", {}, options, None)
-    return chain_of(client).describe_server(), chain_of(client).describe_user(call)
+    return internals_of(client).chain.describe_server(), internals_of(client).chain.describe_user(
+        call
+    )
 
 
 def user_of(client, **options):

@@ -7,15 +7,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mcpkit.client.batch.destination import Destination
 from mcpkit.client.call import Reuse
 from mcpkit.client.caller import Arguments, Caller
-from mcpkit.client.client import Client, chain_of
+from mcpkit.client.client import Client
 from mcpkit.client.group.membership import Membership
 from mcpkit.client.group.naming import LOCAL
 from mcpkit.client.group.rules import Patterns, Rule, make_rules
 from mcpkit.client.keywords import CallKeywords, KeyedKeywords, StartTaskKeywords
 from mcpkit.client.listing import PROMPTS, RESOURCES, TEMPLATES, Kind
+from mcpkit.client.state import internals_of
 from mcpkit.client.task_handle import Task
 from mcpkit.client.toolbox import Toolbox
 from mcpkit.concurrency.futures import failed, try_start_thread
@@ -297,9 +297,9 @@ class ClientGroup(Caller, Closing):
 
     # What `Caller` needs.
 
-    def _destination(self, name: str, options: dict[str, Any]) -> Destination:
+    def _owner_of(self, name: str, options: Mapping[str, Any]) -> tuple[Client, str]:
         owner = self._current().owner(name).for_call(options)
-        return owner.client._destination(owner.find(name, DEFAULT).name, options)
+        return owner.client, owner.find(name, DEFAULT).name
 
     def _known_tools(self, *, refresh: bool = False) -> Mapping[str, Tool]:
         self._refuse_if_closed()
@@ -328,7 +328,7 @@ class ClientGroup(Caller, Closing):
         self._membership = membership
         self._closed = closed
         self._pickle_key = os.urandom(16)
-        self.tools = Toolbox(self)
+        self.tools = Toolbox(self, self._known_tools, self._tools_like)
 
     def _current(self) -> Membership:
         """The members now. A subclass whose members come and go overrides this."""
@@ -338,8 +338,8 @@ class ClientGroup(Caller, Closing):
         if auth is DEFAULT:
             return {}
         if auth is None:
-            clients = clients_of(self).items()
-            return {id: None for id, client in clients if chain_of(client).route.takes_identity}
+            routes = {id: internals_of(one).chain.route for id, one in clients_of(self).items()}
+            return {id: None for id, route in routes.items() if route.takes_identity}
         if hasattr(auth, "user") and hasattr(auth, "_bind"):  # from `OAuth.for_user`
             if len(self) > 1:
                 _refuse_shared_secret(auth)

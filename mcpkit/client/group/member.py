@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from mcpkit.client.call import Call, Reuse
 from mcpkit.client.caller import Arguments
-from mcpkit.client.client import Client, chain_of, new_request, session_of, view_for
+from mcpkit.client.client import Client, view_for
 from mcpkit.client.group.naming import ToolNames, has_digest
 from mcpkit.client.group.rules import Rule
 from mcpkit.client.listing import TOOLS, Kind, Listing
 from mcpkit.client.sessions import Session
+from mcpkit.client.state import internals_of
 from mcpkit.client.task_handle import Task
 from mcpkit.concurrency.futures import Future, Inbox, Steps, failed, first_of, run
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
@@ -48,18 +49,19 @@ class Member:
         self.id = id
         self.client = client
         self.prefix = names.prefixes[id]
+        self._internals = internals_of(client)
         self._names = names
         self._rules = rules
         self._last = _NO_TOOLS
 
     @property
     def session(self) -> Session:
-        return session_of(self.client)
+        return self._internals.session
 
     @property
     def has_middleware(self) -> bool:
         """It may send a listing for another user, or edit it. So each one must pass through it."""
-        return bool(chain_of(self.client).options.middleware)
+        return bool(self._internals.chain.options.middleware)
 
     def allows(self, tool: str) -> bool:
         exported = self._names.export(self.id, tool)
@@ -83,7 +85,7 @@ class Member:
             tool = self._original_name(name)
         except UnknownTool as error:
             return failed(error)
-        scheduler = chain_of(self.client).scheduler
+        scheduler = self._internals.chain.scheduler
         if tool is not None:
             future = self.client.submit(tool, arguments, **options)
             return scheduler.start(self._outcome(future, name))
@@ -122,13 +124,13 @@ class Member:
         def steps(call: Call) -> Steps[Tools]:
             return (yield from self._list(reuse, call)).tools
 
-        return chain_of(self.client).scheduler.start(steps(self._listing_call(timeout, None)))
+        return self._internals.chain.scheduler.start(steps(self._listing_call(timeout, None)))
 
     def start_listing_others(
         self, kind: Kind, reuse: Reuse, timeout: Seconds
     ) -> Future[list[Json]]:
         """Its prompts, resources or templates, as the server names them. They are not copied."""
-        chain = chain_of(self.client)
+        chain = self._internals.chain
 
         def steps(call: Call) -> Steps[list[Json]]:
             try:
@@ -138,7 +140,7 @@ class Member:
                     raise
                 return []
 
-        return chain.scheduler.start(steps(new_request(self.client, kind.method, timeout, None)))
+        return chain.scheduler.start(steps(self._internals.new_request(kind.method, timeout, None)))
 
     def name_for(self, item: Json) -> str:
         """The group's name for a prompt or a resource. It need not be one that a model accepts."""
@@ -149,7 +151,7 @@ class Member:
         return self._names.export(self.id, own)
 
     def start_connecting(self, timeout: Seconds) -> Future[object]:
-        chain = chain_of(self.client)
+        chain = self._internals.chain
         return chain.scheduler.start(chain.connect(self._listing_call(timeout, None)))
 
     def _block_on(
@@ -177,7 +179,7 @@ class Member:
         return exported.originals[name]
 
     def _listing_call(self, timeout: Seconds, inbox: Inbox | None) -> Call:
-        return new_request(self.client, TOOLS.method, timeout, inbox)
+        return self._internals.new_request(TOOLS.method, timeout, inbox)
 
     def _outcome(
         self, future: concurrent.futures.Future[ToolResult], name: str
@@ -192,7 +194,7 @@ class Member:
 
     def _list(self, reuse: Reuse, call: Call) -> Steps[_Exported]:
         try:
-            listing = yield from chain_of(self.client).listing(TOOLS, call, reuse)
+            listing = yield from self._internals.chain.listing(TOOLS, call, reuse)
         except RemoteError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
