@@ -314,7 +314,7 @@ class AgenticLoop(Closing):
         """Drop a session's messages and its runs' keys. A key that is forgotten runs again.
 
         With a store, this waits for a run of the session that is under way, and the journal keeps
-        the calls' results until it is pruned. With none, such a run still stores its own messages.
+        the calls' results until it is pruned. With none, such a run goes on, and is not kept.
 
         Args:
             key: Drop the run that had this key and no session, instead.

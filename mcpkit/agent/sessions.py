@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Hashable, Iterator
 
 from mcpkit.agent.control import RunControl
@@ -12,6 +13,13 @@ from mcpkit.lifecycle import reset_after_fork
 from mcpkit.types import Json
 
 _POLL = 0.05  # how soon a run that waits for its session notices that it must end
+
+
+@dataclasses.dataclass
+class _Holder:
+    """The run that has a session."""
+
+    is_forgotten: bool = False
 
 
 class Sessions:
@@ -31,24 +39,26 @@ class Sessions:
         with self._changed:
             self._transcripts.pop(id, None)
             self._idle.pop(id, None)
+            if id in self._busy:
+                self._busy[id].is_forgotten = True
 
     @contextlib.contextmanager
     def turn(self, id: Hashable, control: RunControl) -> Iterator[Conversation]:
         """Wait for the session, and keep its conversation however the run ends."""
-        owner, conversation = object(), None
+        holder, conversation = _Holder(), None
         try:
             with self._changed:
-                while self._busy.setdefault(id, owner) is not owner:
+                while self._busy.setdefault(id, holder) is not holder:
                     control.check()
                     self._changed.wait(_POLL)
                 conversation = self._idle.pop(id, None) or self._rebuilt(id)
             yield conversation
         finally:
             with self._changed:
-                if self._busy.get(id) is owner:
+                if self._busy.get(id) is holder:
                     del self._busy[id]
                     self._changed.notify_all()
-                if conversation is not None:
+                if conversation is not None and not holder.is_forgotten:
                     self._transcripts[id] = list(conversation.messages)
                     self._idle[id] = conversation
 
@@ -60,4 +70,4 @@ class Sessions:
     def _after_fork(self) -> None:
         """A run that was under way stays with the parent, so its session is free here."""
         self._changed = Condition()  # guards changes to the three tables
-        self._busy: dict[Hashable, object] = {}
+        self._busy: dict[Hashable, _Holder] = {}

@@ -250,6 +250,13 @@ def test_a_session_continues_and_no_session_does_not(make_loop):
     assert loop.run("e", "s").output == "e"
 
 
+def test_a_run_under_way_does_not_bring_back_a_forgotten_session(make_loop):
+    loop = make_loop(Counting())
+    loop.run("a", "s")
+    assert loop.run("b", "s", on_event=lambda event: loop.forget("s")).output == "ab"
+    assert [loop.run(prompt, "s").output for prompt in "cd"] == ["c", "cd"]
+
+
 def test_sessions_run_side_by_side(make_loop):
     loop = make_loop(Counting(threading.Barrier(4, timeout=PATIENCE).wait))
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
