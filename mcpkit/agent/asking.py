@@ -72,10 +72,7 @@ class Asker:
         """The reply as the hooks leave it. None if a hook has stopped the run instead."""
         control, known = self._control, self._settings.limit
         draft = self._draft()
-        context = self._conversation.context
-        is_current = context and context.builder is self._settings.context
-        if not (context and is_current and context.limit == known.chars):
-            context = self._new_context(draft, known.chars)
+        context = self._kept_context() or self._new_context(draft, known.chars)
         messages = self._fit(context, draft)
         is_first_try = True
         while True:
@@ -122,6 +119,13 @@ class Asker:
                 choice = output.name
         prompt = "\n\n".join(filter(None, prompts))
         return _Draft([history.message("system", prompt)] if prompt else [], tools, choice)
+
+    def _kept_context(self) -> ConversationContext | None:
+        """That of the last request, unless the builder or the model's limit has changed since."""
+        kept, settings = self._conversation.context, self._settings
+        if kept and kept.builder is settings.context and kept.limit == settings.limit.chars:
+            return kept
+        return None
 
     def _new_context(self, draft: _Draft, limit: int | None) -> ConversationContext:
         names = {tool.name for tool in draft.tools}

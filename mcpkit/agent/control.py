@@ -82,6 +82,7 @@ class RunControl:
         unknown: The fingerprints of the calls with an unknown outcome, its sub-agents' too.
         caller: For a sub-agent, the call that it serves.
         made: For a sub-agent, the calls that it has begun.
+        sub_agents: For the outermost run, those under way at any depth.
         thread: The run's own, while it runs.
         stored_as: The name of its conversation in a store, once it has had its turn.
     """
@@ -106,7 +107,7 @@ class RunControl:
         self.id = unique_id()
         self.caller: CallScope | None = None
         self.made: CallsMade | None = None
-        self.sub_agents: set[RunControl] = set()  # those under way, at any depth
+        self.sub_agents: set[RunControl] = set()
         self.thread: threading.Thread | None = None
         self.stored_as: str | None = None
         self.cancelled = threading.Event()

@@ -10,7 +10,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from mcpkit.agent.model import ModelReply, ModelRequest, ToolCall
+from mcpkit.agent.model import ModelReply, ModelRequest, ToolCall, unused_name
 from mcpkit.agent.results import failure, text_result
 from mcpkit.agent.schemas import portable
 from mcpkit.client.search import Rank, search
@@ -85,7 +85,7 @@ class Folding:
         if not hidden:
             return None
         taken = {tool.name for tool in tools}
-        search_name, call_name = _unused("search_tools", taken), _unused("call_tool", taken)
+        search_name, call_name = unused_name("search_tools", taken), unused_name("call_tool", taken)
         room = min(max(self.max_chars // 2, 1000), _LONGEST_CONTENTS)
         finder = _search_tool(search_name, call_name, _contents(hidden, servers, room))
         return _Folded(direct, hidden, finder, _call_tool(call_name, search_name))
@@ -170,12 +170,6 @@ def _call_tool(name: str, search_name: str) -> Tool:
     schema = {"type": "object", "properties": properties, "required": ["name", "arguments"]}
     description = f"Run a tool whose definition you have from {search_name}."
     return Tool(name=name, description=description, inputSchema=schema)
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _definition(tool: Tool) -> Json:

@@ -161,6 +161,13 @@ class ToolCall:
             return dataclasses.replace(call, result=failure(f"Not run. {problem}"))
 
 
+def unused_name(name: str, taken: Container[str]) -> str:
+    """A name for one of the loop's own tools, which gives way to the user's."""
+    while name in taken:
+        name += "_"
+    return name
+
+
 def with_distinct_ids(calls: Sequence[ToolCall], taken: Container[str] = ()) -> list[ToolCall]:
     """Replace ids that are missing, repeated or `taken`: some servers give all calls one id."""
     by_id: dict[str, ToolCall] = {}

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from mcpkit.agent.model import ModelReply, ToolCall
+from mcpkit.agent.model import ModelReply, ToolCall, unused_name
 from mcpkit.agent.repeats import digest
 from mcpkit.agent.results import failure
 from mcpkit.agent.schemas import original_arguments
@@ -84,8 +84,7 @@ class TypedOutput:
             raise ConfigError(f"The run's answer does not fit this output=: {error}") from None
 
     def tool(self, others: Sequence[Tool]) -> Tool:
-        while any(tool.name == self.name for tool in others):
-            self.name += "_"
+        self.name = unused_name(self.name, {tool.name for tool in others})
         return Tool(name=self.name, description=_DESCRIPTION, inputSchema=self._arguments_schema())
 
     def check(self, reply: ModelReply) -> ModelReply:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from mcpkit.agent import history
+from mcpkit.agent.model import unused_name
 from mcpkit.agent.results import failure, text_result
 from mcpkit.schema import Schema
 from mcpkit.schema.conversion import converted
@@ -36,9 +37,7 @@ class ResultReader:
     """
 
     def __init__(self, taken: Collection[str] = ()) -> None:
-        self.name = "read_result"
-        while self.name in taken:
-            self.name += "_"
+        self.name = unused_name("read_result", taken)
 
     def tool(self) -> Tool:
         description = "Read more of an earlier tool result that was cut or left out."

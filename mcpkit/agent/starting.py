@@ -55,10 +55,10 @@ class Start:
         self._calls = calls
         # The outermost run's claim covers the pauses of its sub-agents.
         self._claims = claims if control.caller is None else None
-        self._name = conversation.log.name if conversation.log else None
+        self._stored_name = conversation.log.name if conversation.log else None
         given = request.history
         self._messages = conversation.messages if given is None else given
-        self._history = None if given == conversation.messages else given
+        self._new_history = None if given == conversation.messages else given
 
     def run(self) -> str | None:
         request, conversation = self._request, self._conversation
@@ -92,7 +92,7 @@ class Start:
     def _check_replay(self) -> None:
         """Nothing runs in a replay, so its stored results must not pass for real ones."""
         last = self._conversation.run
-        if self._name and last and last.start.is_replay != is_replaying():
+        if self._stored_name and last and last.start.is_replay != is_replaying():
             when = "while a cassette was replayed" if last.start.is_replay else "with real servers"
             raise ConfigError(
                 f"This conversation was stored {when}, and one cannot hold both real and replayed "
@@ -107,7 +107,7 @@ class Start:
                 f"The key {self._request.key!r} belongs to a run with another prompt. Nothing was "
                 "run. Give each prompt a key of its own."
             )
-        self._history, self._messages = None, self._conversation.messages
+        self._new_history, self._messages = None, self._conversation.messages
         is_latest = record is self._conversation.run and record.messages is self._messages
         if is_latest and not record.is_finished:
             return self._carry_on(record)
@@ -119,8 +119,8 @@ class Start:
         conversation = self._conversation
         pause = Pause.at_end_of(self._messages)
         dropped = pause.dropped(may_have_run=not self._drop(pause)) if pause else []
-        if self._history is not None or dropped:
-            conversation.record(LogEntry(history=self._history, calls=dropped))
+        if self._new_history is not None or dropped:
+            conversation.record(LogEntry(history=self._new_history, calls=dropped))
         self._settle_open_calls()
         described = self.output.described if self.output else None
         asked = digest(prompt) if prompt else None
@@ -137,10 +137,10 @@ class Start:
         if not claims.is_home_of(pause):
             return False
         refusals: Verdicts = {call.id: False for call in pause.pending()}
-        if claims.claim(pause, refusals, self._name, runs_calls=False):
+        if claims.claim(pause, refusals, self._stored_name, runs_calls=False):
             return True
         # A resume of this conversation that left the pause in place had not sent anything.
-        is_own = self._history is None and self._own_verdicts(pause) is not None
+        is_own = self._new_history is None and self._own_verdicts(pause) is not None
         return is_own or not (claims.find(pause) or {}).get("approves")
 
     def _resume(self, pause: Pause | None, verdicts: Verdicts) -> str | None:
@@ -159,7 +159,7 @@ class Start:
         states = self._located(pause.states)
         verdicts = _without_unreachable(verdicts, states)
         self._restore_output(pause.facts.get("output"))
-        self._start(LogEntry(history=self._history, start=self._start_after(pause)))
+        self._start(LogEntry(history=self._new_history, start=self._start_after(pause)))
         turn = Turn(_decided(pause, states, verdicts), self._calls)
         if not verdicts:
             turn.check()
@@ -168,7 +168,7 @@ class Start:
         # After a refusal too, a sub-agent goes on, and so does a call that was held back.
         runs_calls = any(state.call.result is None for state in turn.states)
         claims = self._claims
-        if claims and not claims.claim(pause, verdicts, self._name, runs_calls=runs_calls):
+        if claims and not claims.claim(pause, verdicts, self._stored_name, runs_calls=runs_calls):
             raise ConfigError(_DECIDED)
         self._save_decided(pause, verdicts, turn.states)
         return self._calls.run(turn)
@@ -176,7 +176,7 @@ class Start:
     def _save_decided(self, pause: Pause, verdicts: Verdicts, states: list[CallState]) -> None:
         self._calls.save(states)  # all at once, so that none of them stays in the pause
         has_text = any(not isinstance(verdict, bool) for verdict in verdicts.values())
-        if self._claims and self._name and has_text:
+        if self._claims and self._stored_name and has_text:
             self._claims.erase_verdicts(pause)
 
     def _start_after(self, pause: Pause) -> RunStart:
@@ -235,10 +235,10 @@ class Start:
 
     def _own_verdicts(self, pause: Pause) -> Verdicts | None:
         """The decisions with which this conversation has claimed `pause`, if it has."""
-        if self._claims is None or self._name is None:
+        if self._claims is None or self._stored_name is None:
             return None
         claim = self._claims.find(pause) or {}
-        return claim["verdicts"] if claim.get("conversation") == self._name else None
+        return claim["verdicts"] if claim.get("conversation") == self._stored_name else None
 
     def _settle_open_calls(self) -> None:
         if states := self._conversation.open_calls():
@@ -276,7 +276,7 @@ class Start:
         unknown = frozenset(self._conversation.unknown())
         self._control.unknown.update(unknown)
         callers = self._control.callers()
-        for caller in callers:
+        for caller in callers:  # the key only has to differ from those of other calls
             caller.unknown[f"{callers[0].call_id} at its start"] = unknown
 
     def _restore_output(self, described: Json | None) -> None:

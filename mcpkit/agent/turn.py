@@ -20,7 +20,7 @@ from mcpkit.agent.schemas import original_arguments
 from mcpkit.agent.spans import CallSpan
 from mcpkit.concurrency.futures import failed
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConnectionLost, MCPError, Timeout
+from mcpkit.errors import ConnectionLost, Timeout
 from mcpkit.storage.store import StoreError
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, Tool, ToolResult
@@ -148,7 +148,8 @@ class Turn:
             return
         self._save(starting=index)
         self._set(index, state.at(Stage.STARTED))
-        if self._control.must_end():  # a parent that has just ended knows nothing of this call
+        # A parent that ended before it was told of this call would not know that it may have run.
+        if self._control.must_end():
             self._set(index, state)
             return
         scope = self._dispatcher.scope_for(state)
@@ -193,6 +194,7 @@ class Turn:
         state = dataclasses.replace(state, usage=scope.sub_agent_usage, sub_agent=scope.paused)
         if isinstance(error, StoreError) and self._dispatcher.is_stored:
             raise error  # the call stays open, and the journal tells later whether it ran
+        # An approved call whose server is down waits for another resume.
         if scope.paused is not None or (state.is_approved and _was_not_reached(error)):
             self._set(index, state.at(Stage.DEFERRED))
             self._spans.pop(index).end(state.call, "deferred")
@@ -292,5 +294,4 @@ def run_calls(
 
 
 def _was_not_reached(error: BaseException | None) -> bool:
-    is_down = isinstance(error, ConnectionLost | Timeout)
-    return is_down and isinstance(error, MCPError) and not error.outcome_unknown
+    return isinstance(error, ConnectionLost | Timeout) and not may_have_run(error)
