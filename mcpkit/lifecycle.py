@@ -122,7 +122,8 @@ class UnpickledOnce:
 
 # Keyed by id so that `valuerefs()` gives a snapshot in one step, whatever other threads do.
 _to_close: weakref.WeakValueDictionary[int, Closable] = weakref.WeakValueDictionary()
-_to_reset: dict[int, weakref.WeakMethod[Callable[[], object]]] = {}  # by the id of its object
+# An object and its method's function. Not a `WeakMethod`, which can print an error at exit.
+_to_reset: dict[int, tuple[weakref.ref[Any], Callable[[Any], object]]] = {}
 _hooked_worker: int | None = None
 _greenlets: set[Any] = set()
 _stopped: list[Any] = []  # kept, since collecting a greenlet resumes it
@@ -151,8 +152,9 @@ def reset_after_fork(method: Any) -> None:
     It runs alone. It lets go of the parent's things, and takes no inherited lock.
     """
     method = getattr(method, "_after_fork", method)
-    forget = functools.partial(_to_reset.pop, id(method.__self__))
-    _to_reset[id(method.__self__)] = weakref.WeakMethod(method, forget)
+    thing = method.__self__
+    forget = functools.partial(_to_reset.pop, id(thing))
+    _to_reset[id(thing)] = weakref.ref(thing, forget), method.__func__
 
 
 def unpickle_once(key: bytes, build: Callable[..., Any], *settings: Any) -> Any:
@@ -227,10 +229,10 @@ def _close_all() -> None:
 def _in_child() -> None:
     no_fork.reset()
     _to_close.clear()
-    for reference in _to_reset.copy().values():
-        if (reset := reference()) is not None:
+    for reference, reset in _to_reset.copy().values():
+        if (thing := reference()) is not None:
             try:
-                reset()
+                reset(thing)
             except Exception:  # the others must still let go, or the child would repeat calls
                 log.exception("Letting go of the parent's things after fork() failed")
     if is_under_gevent():
