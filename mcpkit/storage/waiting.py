@@ -14,18 +14,14 @@ T = TypeVar("T")
 
 
 def keep_trying(
-    action: Callable[[], T],
-    temporary: type[Exception],
-    deadline: Deadline,
-    pause: float,
-    stop: threading.Event | None = None,
+    action: Callable[[], T], temporary: type[Exception], deadline: Deadline, pause: float
 ) -> T:
     """Call `action` until it succeeds, waiting up to `pause` seconds after a `temporary` error.
 
-    The last error is raised once `deadline` has passed or `stop` is set.
+    The last error is raised once `deadline` has passed.
     """
     policy = Retry(backoff=pause, max_backoff=pause)
-    return Attempts(policy, deadline).keep_trying(action, temporary, stop)
+    return Attempts(policy, deadline).keep_trying(action, temporary)
 
 
 def wait_for_lock(

@@ -159,7 +159,7 @@ def batch(
             _print_plan(run, source, Schema(listed.input_schema), options["redo"])
             return
         is_saved = _save(run, source, output)
-        _report(run, source, output, place)
+        _report(run, source, place)
     if run.counts["unknown"]:
         sys.exit(MAY_HAVE_RUN)
     if run.counts["done"] < len(run) or run.error or not is_saved:
@@ -295,7 +295,7 @@ def _print_plan(run: Batch, source: InputFile, schema: Schema, redo: Sequence[st
     click.echo(f"Nothing was sent. As it stands: {_counts(run)}.", err=True)
 
 
-def _report(run: Batch, source: InputFile, output: Path, checkpoint: str) -> None:
+def _report(run: Batch, source: InputFile, checkpoint: str) -> None:
     lines = [f"{_counts(run)}; {run.sent:,} sent now, {run.reused:,} from the checkpoint."]
     for status in ("failed", "unknown"):
         for row, line in zip(run, source.lines, strict=True):
