@@ -13,7 +13,7 @@ from mcpkit.errors import MCPError
 from mcpkit.journal.book import Book, text_of
 from mcpkit.journal.outcomes import UNSENT, Outcome, storable
 from mcpkit.journal.record import StoredCall, new_record
-from mcpkit.journal.rule import Action, Intent, decide
+from mcpkit.journal.rule import Action, Intent, decide, may_send_again
 from mcpkit.storage.store import Change
 
 _CLAIMING = (Action.SEND, Action.COLLECT)
@@ -30,12 +30,17 @@ class Claim:
         is_recorded: The outcome is in the store.
     """
 
-    name: str
+    intent: Intent
     record: StoredCall
     before: StoredCall | None
     task: str | None = None
     outcome: Outcome | None = None
     is_recorded: bool = False
+
+    @property
+    def may_replace_task(self) -> bool:
+        """Whether the call may be sent anew, if the task that it came to collect is lost."""
+        return self.before is not None and may_send_again(self.intent, self.before)
 
 
 @dataclasses.dataclass(slots=True)
@@ -144,7 +149,7 @@ class Claims:
     ) -> dict[Intent, Verdict]:
         """The verdicts that stand. A guess stands only if a write confirms it."""
         verdicts = {}
-        claims: list[tuple[Intent, Claim]] = []
+        claims: list[Claim] = []
         changes: list[Change] = []
         needs_flush = False
         for intent, record in zip(intents, records, strict=True):
@@ -153,16 +158,16 @@ class Claims:
                 claim = self._new_claim(intent, record, action)
                 attempted.append(claim)
                 self._open.add(claim)
-                claims.append((intent, claim))
+                claims.append(claim)
                 changes.append((intent.name, text_of(record), claim.record.text))
                 needs_flush = needs_flush or record is None or not record.reserved
                 verdicts[intent] = Verdict(action, record, claim)
             elif not is_guess:
                 verdicts[intent] = Verdict(action, record, None)
-        for (intent, claim), is_made in zip(claims, self._write(changes, needs_flush), strict=True):
+        for claim, is_made in zip(claims, self._write(changes, needs_flush), strict=True):
             if not is_made:
                 self._open.discard(claim)
-                del verdicts[intent]
+                del verdicts[claim.intent]
         return verdicts
 
     def _new_claim(self, intent: Intent, before: StoredCall | None, action: object) -> Claim:
@@ -181,7 +186,7 @@ class Claims:
             task,
             needed_while=intent.needed_while,
         )
-        return Claim(intent.name, record, before, task)
+        return Claim(intent, record, before, task)
 
     def _write(self, others: list[Change], flush: bool) -> list[bool]:
         """Write the reports, and then `others`. Tells which of those were made."""
@@ -206,7 +211,7 @@ class Claims:
             new = _next_record(claim, outcome) if claim in self._open else None
             if new:
                 updates.append((claim, new, outcome is not None))
-                changes.append((claim.name, claim.record.text, new.text))
+                changes.append((claim.intent.name, claim.record.text, new.text))
             elif outcome:
                 self._open.discard(claim)
         made = self._book.records.swap_texts(changes + others, flush=flush)
@@ -224,7 +229,7 @@ class Claims:
     def _still_ours(self, claims: list[Claim]) -> list[Claim]:
         """Those whose records no later claim has taken. The others never write again."""
         ours = []
-        records = self._book.read([claim.name for claim in claims])
+        records = self._book.read([claim.intent.name for claim in claims])
         for claim, record in zip(claims, records, strict=True):
             if record and record.claim == claim.record.claim and record.status != "moved":
                 claim.record = record

@@ -63,7 +63,7 @@ def once(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Json]:
             raise
         action, record, claim = verdict.action, verdict.record, verdict.claim
         if claim:
-            return (yield from _perform(clerk, claim, call, performer))
+            return (yield from _perform(clerk, claim, performer))
         if isinstance(action, MCPError):
             action.server = performer.server
             raise action
@@ -100,9 +100,9 @@ def _ask(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Verdict]:
         raise
 
 
-def _perform(clerk: Clerk, claim: Claim, call: KeyedCall, performer: Performer) -> Steps[Json]:
+def _perform(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[Json]:
     try:
-        result = yield from _send_or_collect(clerk, claim, call, performer)
+        result = yield from _send_or_collect(clerk, claim, performer)
     except Exception as error:
         outcome = outcome_of_error(error, had_task=claim.task is not None)
         yield from _wait_for(clerk.end(claim, outcome), performer.deadline)
@@ -119,11 +119,10 @@ def _perform(clerk: Clerk, claim: Claim, call: KeyedCall, performer: Performer) 
     return result
 
 
-def _send_or_collect(
-    clerk: Clerk, claim: Claim, call: KeyedCall, performer: Performer
-) -> Steps[Json]:
+def _send_or_collect(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[Json]:
     def may_send_again() -> Steps[bool]:
-        return call.repeatable or (yield from _may_repeat(performer))
+        claim.intent.repeatable = claim.intent.repeatable or (yield from _may_repeat(performer))
+        return claim.may_replace_task
 
     if claim.task:
         try:

@@ -47,6 +47,11 @@ class StoredCall(NamedTuple):
         return "failed" if self.status == "refused" else self.status
 
     @property
+    def row_status(self) -> str:
+        """As a batch's row has it. A row is never "running", since its batch has ended."""
+        return "unknown" if self.status == "running" else self.shown_status
+
+    @property
     def claim(self) -> tuple[str, int]:
         return self.holder, self.number
 

@@ -19,6 +19,10 @@ class Action(enum.Enum):
     IN_DOUBT = enum.auto()  # it may have run, and must not run again
 
 
+class OtherOwner(ConfigError):
+    """The record was made for another server or user."""
+
+
 @dataclasses.dataclass(slots=True, eq=False)
 class Intent:
     """A call that someone wants to make. Most fields are those of its `StoredCall`.
@@ -54,7 +58,7 @@ def decide(intent: Intent, record: StoredCall | None) -> Action | MCPError:
 
     is_redone = _is_redone(intent, record)
     if record.arguments not in (intent.arguments, intent.known_as):
-        if is_redone or record.status == "refused":
+        if is_redone or not may_have_begun(record):
             return Action.SEND
         return _other_arguments(intent, record)
 
@@ -72,6 +76,11 @@ def may_send_again(intent: Intent, unknown: StoredCall) -> bool:
     return intent.repeatable or _is_redone(intent, unknown)
 
 
+def may_have_begun(record: StoredCall) -> bool:
+    """Whether the tool may have done anything for this record's call."""
+    return record.status not in ("unsent", "refused")
+
+
 def label(tool: str, key: str | None) -> str:
     """How an error names a record, at the start of a sentence."""
     if key is None:
@@ -83,12 +92,12 @@ def _is_redone(intent: Intent, record: StoredCall) -> bool:
     return intent.redo == (record.claim, record.shown_status)
 
 
-def _other_owner(intent: Intent, record: StoredCall) -> ConfigError:
+def _other_owner(intent: Intent, record: StoredCall) -> OtherOwner:
     role = differing_role(intent.owner, record.owner)
     advice = "If it is the same call, another key or store would run it twice."
     if role == "user":
         advice += " To keep a user's records when their token changes, give user= from the start."
-    return ConfigError(
+    return OtherOwner(
         f"{label(intent.tool, intent.key)} was used for another {role}, and that call is "
         f"{record.shown_status}. Nothing was sent now. {advice}"
     )

@@ -151,7 +151,7 @@ class Checkpoint:
     def _release_outcomes(self) -> None:
         for row, claim in self._ended:
             if claim.is_recorded:
-                self._outcomes.leave_if_full(row, claim.name, claim.record)
+                self._outcomes.leave_if_full(row, claim.intent.name, claim.record)
         self._ended.clear()
 
     @contextlib.contextmanager

@@ -115,4 +115,4 @@ def _recorded_status(record: StoredCall | None) -> str | None:
     """As in `Job.recorded`."""
     if record is None or record.status == "unsent":
         return None
-    return "unknown" if record.status == "running" else record.shown_status
+    return record.row_status

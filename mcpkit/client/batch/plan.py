@@ -22,7 +22,7 @@ from mcpkit.journal.book import Book
 from mcpkit.journal.header import Header, Naming
 from mcpkit.journal.names import PREFIX, call_name, differing_role
 from mcpkit.journal.record import StoredCall
-from mcpkit.journal.rule import Action, Intent, decide, label
+from mcpkit.journal.rule import Action, Intent, OtherOwner, decide, label, may_have_begun
 from mcpkit.journal.sheet import Sheet
 from mcpkit.storage.store import PAGE
 from mcpkit.text import excerpt
@@ -72,33 +72,33 @@ class Plan(abc.ABC):
         )
 
     def _consider(self, job: Job, record: StoredCall, found_at: str) -> None:
-        """Apply the rule to a job that has a record."""
+        """Ask the rule about a job that has a record. It is asked again when a row is claimed."""
         intent = job.intent
         assert intent
-        if record.status == "unsent":
+        if record.status == "unsent":  # it has nothing to show, and the row stays due
             return
-        if record.owner != self._owner or record.tool is None:
-            self._check_owner(record.owner)
-            self._adopted.append(intent.name)
-            record = record._replace(owner=self._owner, tool=self._tool)
         is_changed = record.arguments != intent.arguments
         if is_changed and any(digest(job) == record.arguments for digest in self._older):
             intent.known_as, is_changed = record.arguments, False
-        status = "unknown" if record.status == "running" else record.shown_status
-        if status in self._options.redo:
-            intent.redo = record.claim, status
+        if record.row_status in self._options.redo:
+            intent.redo = record.claim, record.row_status
 
         action = decide(intent, record)
+        if isinstance(action, OtherOwner) or record.tool is None:
+            self._check_owner(record.owner)
+            self._adopted.append(intent.name)
+            record = record._replace(owner=self._owner, tool=self._tool)
+            action = decide(intent, record)
         if isinstance(action, InvalidArguments):
             raise InvalidArguments(
                 f"{label(self._tool, job.key)} is {record.shown_status}, but with other arguments "
                 f"than its row has now. Nothing was sent. To run it again with these, pass "
-                f'redo=["{status}"], which applies to all such rows that you give.',
+                f'redo=["{record.row_status}"], which applies to all such rows that you give.',
                 outcome_unknown=action.outcome_unknown,
             )
         if isinstance(action, MCPError):
             raise action
-        if not (is_changed and record.status == "refused"):
+        if may_have_begun(record) or not is_changed:  # a row that was mended is as good as new
             self._outcomes.restore(job, found_at, record)
         job.is_due = job.has_arguments and action not in (Action.REUSE, Action.IN_DOUBT)
 
@@ -286,7 +286,7 @@ class PlanByKeys(Plan):
                 if other not in given
             }
             for name, record in read_all(self._book, new_keys):
-                if record.status not in ("unsent", "refused"):
+                if may_have_begun(record):
                     raise ConfigError(
                         f"{label(self._tool, record.key)} is {record.shown_status}, and the new "
                         f'key "{excerpt(new_keys[name])}" differs from it only in leading zeros. '

@@ -43,7 +43,7 @@ from mcpkit.journal.outcomes import (
     is_task_lost,
     outcome_of_error,
 )
-from mcpkit.journal.rule import Action, may_send_again
+from mcpkit.journal.rule import Action
 from mcpkit.lifecycle import stop_if_forked
 from mcpkit.retry import Attempts, Retry
 from mcpkit.types import ToolResult
@@ -274,8 +274,8 @@ class BatchSender:
         """Whether a row whose earlier task cannot be collected is to be sent."""
         if job not in self._collecting or self.stopped_by:
             return False
-        assert job.intent and job.claim and job.claim.before
-        return may_send_again(job.intent, job.claim.before)
+        assert job.claim
+        return job.claim.may_replace_task
 
     def _failed(self, job: Job, sent_at: float, error: BaseException) -> None:
         outcome = outcome_of_error(error, had_task=bool(job.claim and job.claim.task))

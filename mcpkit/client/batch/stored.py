@@ -37,14 +37,12 @@ class StoredOutcomes:
     def restore(self, job: Job, name: str, record: StoredCall) -> None:
         """Give the job's row the outcome of `record`, which can be found under `name`."""
         row = job.row
+        job.recorded = row.status = cast(Status, record.row_status)
         if record.status == "running":
-            row.status, row.result = "unknown", None
+            row.result = None
             row.error = still_in_flight(str(record.tool), record.key, self._server)
-        else:
-            row.status = cast(Status, record.shown_status)
-            if not self.leave_if_full(row, name, record):
-                row.result, row.error = decode_outcome(record, self._server)
-        job.recorded = row.status
+        elif not self.leave_if_full(row, name, record):
+            row.result, row.error = decode_outcome(record, self._server)
 
     def leave_if_full(self, row: BatchRow, name: str, record: StoredCall) -> bool:
         """Count the outcome of `row`. If there is no room for it, leave it in the checkpoint."""
