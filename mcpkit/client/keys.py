@@ -23,8 +23,8 @@ from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.types import Json, ToolResult
 
 
-def keyed(key: Any, ledger: Ledger | None, server: str) -> Keyed:
-    """The option for a ``key=`` as it was given.
+def keyed(key: Any, ledger: Ledger | None, server: str, tool: str | None = None) -> Keyed:
+    """The option for a ``key=`` as it was given, for one call of `tool`.
 
     Raises:
         ConfigError: The client has no store.
@@ -35,7 +35,20 @@ def keyed(key: Any, ledger: Ledger | None, server: str) -> Keyed:
             'key= needs a store to record the call in, such as connect(..., store="calls.db").'
         )
         raise ConfigError(message, server=server)
-    return _Key(ledger, key_text(key))
+    return _Key(ledger, key_text(key), NamedTool(tool, was_sent=tool is None))
+
+
+@dataclasses.dataclass(slots=True)
+class NamedTool:
+    """The tool that the caller of one call has named. Middleware may send others."""
+
+    name: str | None
+    was_sent: bool = False
+
+    def is_replaced_by(self, chain: Chain, call: Call) -> Steps[bool]:
+        """Ask it of each request. One that is harmless, or follows the named tool, is an extra."""
+        self.was_sent = self.was_sent or call.tool == self.name
+        return not self.was_sent and not (yield from chain.may_repeat(call))
 
 
 @dataclasses.dataclass(slots=True)
@@ -55,6 +68,7 @@ class TaskWatch:
 class _Key:
     ledger: Ledger
     key: str
+    named: NamedTool
 
     def send(self, chain: Chain, send: Send, call: Call) -> Steps[Json]:
         return send(call) if call.tool is None else self._send_once(chain, send, call, call.tool)
@@ -64,10 +78,13 @@ class _Key:
 
     def _send_once(self, chain: Chain, send: Send, call: Call, tool: str) -> Steps[Json]:
         _check_open(chain)
+        call = call.with_options(key=None)
         owner = yield from _find_owner(chain, call)
-        keyed_call = KeyedCall(tool, self.key, call.params.get("arguments", {}), owner)
-        performer = _InChain(chain, call.with_options(key=None), send)
-        return (yield from once(self.ledger.clerk, keyed_call, performer))
+        is_replaced = yield from self.named.is_replaced_by(chain, call)
+        replaces = self.named.name if is_replaced else None
+        arguments = call.params.get("arguments", {})
+        keyed_call = KeyedCall(tool, self.key, arguments, owner, replaces=replaces)
+        return (yield from once(self.ledger.clerk, keyed_call, _InChain(chain, call, send)))
 
 
 def describe_owner(chain: Chain, call: Call) -> tuple[Json, Json]:

@@ -44,9 +44,19 @@ class Book:
         """The header, which is made if need be."""
         return self.header() or self._update_header(lambda fields: fields or new_fields())
 
-    def add_tool(self, tool: str, naming: Naming, *, replace: bool = False) -> Header:
-        """List a tool in the header, which is made if need be. The result may show a conflict."""
-        return self._update_header(adding_tool(tool, naming, replace))
+    def register(self, tool: str, naming: Naming, header: Header) -> Header:
+        """List a tool, unless `header` shows it already. Gives the header as it then is.
+
+        Raises:
+            ConfigError: The tool's records are known in another way.
+        """
+        if header.lacks(tool, naming):
+            header = self._update_header(adding_tool(tool, naming, replace=False))
+        header.check(tool, naming)
+        return header
+
+    def switch_to_keys(self, tool: str) -> None:
+        self._update_header(adding_tool(tool, "keys", replace=True))
 
     def read(self, names: Sequence[str]) -> list[StoredCall | None]:
         return self._interpret(names, self.records.get_texts(names))

@@ -17,10 +17,10 @@ from typing import Any
 from mcpkit.concurrency.futures import Condition, Future, start_thread
 from mcpkit.concurrency.workers import join_threads
 from mcpkit.deadline import Deadline
-from mcpkit.errors import MCPError, copy_of
+from mcpkit.errors import ConfigError, MCPError, copy_of
 from mcpkit.journal.book import Book
 from mcpkit.journal.claims import Claim, Claims, Verdict
-from mcpkit.journal.header import Header, Naming
+from mcpkit.journal.header import Header, under
 from mcpkit.journal.names import call_name
 from mcpkit.journal.outcomes import UNSENT, Outcome
 from mcpkit.journal.rule import Intent
@@ -43,6 +43,7 @@ class KeyedCall:
     Attributes:
         owner: The descriptions of its server and user. None for a key that mcpkit made, which
             nobody else can have.
+        replaces: The tool that the caller named, if middleware sends this one in its place.
     """
 
     tool: str
@@ -51,6 +52,7 @@ class KeyedCall:
     owner: tuple[Any, Any] | None
     needed_while: str | None = None
     repeatable: bool = False
+    replaces: str | None = None
 
 
 _Asker = tuple[KeyedCall, Future[Verdict]]
@@ -185,16 +187,16 @@ class Clerk:
 
     def _intents(self, askers: list[_Asker]) -> dict[Future[Verdict], Intent]:
         # The header is read each time, since the store may have been emptied or replaced.
-        header = self.book.header()
+        header = self.book.begin()
         intents = {}
         for call, future in askers:
-            naming: Naming = "keys" if call.owner else "ids"
-            if header is None or header.lacks(call.tool, naming):
-                header = self.book.add_tool(call.tool, naming)
-            if conflict := header.conflict(call.tool, naming):
-                future.fail(conflict)
-            else:
+            try:
+                if call.replaces:
+                    header = self.book.register(call.replaces, under(call.tool), header)
+                header = self.book.register(call.tool, "keys" if call.owner else "ids", header)
                 intents[future] = _intent(call, header)
+            except ConfigError as refusal:
+                future.fail(refusal)
         return intents
 
     def _keep_up(self, is_awaited: bool) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Callable
-from typing import Literal
 
 from mcpkit.errors import ConfigError
 from mcpkit.journal.names import HEADER, Hasher
@@ -15,8 +14,18 @@ from mcpkit.types import Json
 
 VERSION = 2
 
-#: What a tool's records are known by: the user's keys, their arguments, or ids that mcpkit makes.
-Naming = Literal["keys", "arguments", "ids"]
+#: What a tool's records are known by: the user's "keys", their "arguments", or "ids" that mcpkit
+#: makes. Or `under(other)`: it has none, since middleware sends one of the two tools for the other.
+Naming = str
+_UNDER = "under "
+
+
+def under(tool: str) -> Naming:
+    return _UNDER + tool
+
+
+class HiddenByMiddleware(ConfigError):
+    """Middleware changes a call in such a way that its record could not be found again."""
 
 
 class Header:
@@ -42,17 +51,27 @@ class Header:
         recorded = self.tools.get(tool)
         return recorded is None or (recorded == "ids" and naming != "ids")
 
-    def conflict(self, tool: str, naming: Naming) -> ConfigError | None:
-        """Records that are known in one way cannot be found in the other, and would run again."""
-        recorded, name = self.tools.get(tool), excerpt(tool)
+    def check(self, tool: str, naming: Naming) -> None:
+        """Raise ConfigError if the tool's records are known in another way, and so not found."""
+        recorded, name = self.tools.get(tool, naming), excerpt(tool)
+        if recorded == naming or "ids" in (recorded, naming):
+            return
         if (recorded, naming) == ("keys", "arguments"):
-            return ConfigError(f'The calls of "{name}" were recorded by key. Pass the same key=.')
+            raise ConfigError(f'The calls of "{name}" were recorded by key. Pass the same key=.')
         if (recorded, naming) == ("arguments", "keys"):
-            return ConfigError(
+            raise ConfigError(
                 f'A batch has recorded rows of "{name}" here without keys. Use another store, or '
                 "first run that batch again with key=."
             )
-        return None
+        renaming = recorded if recorded.startswith(_UNDER) else naming
+        other = excerpt(renaming.removeprefix(_UNDER))
+        raise HiddenByMiddleware(
+            f"Middleware sends one tool in place of another, so this store would know some calls "
+            f'of "{name}" as "{other}" and others not, and a key could run once under each name. '
+            "This request was not sent. Call the tool by the server's name for it, or keep to the "
+            "middleware and the kind of call (single, or in a batch) with which the store began. "
+            "Middleware that needs another tool first can use client.call()."
+        )
 
 
 def new_fields(salt: str | None = None) -> Json:

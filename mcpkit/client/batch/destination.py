@@ -13,12 +13,13 @@ from mcpkit.client.batch.cells import Converter
 from mcpkit.client.batch.old_owner import old_server, old_user
 from mcpkit.client.call import Call, Reuse, Send, identity_of, new_call
 from mcpkit.client.chain import Chain
-from mcpkit.client.keys import TaskWatch, describe_owner
+from mcpkit.client.keys import NamedTool, TaskWatch, describe_owner
 from mcpkit.client.listing import TOOLS
 from mcpkit.client.task_handle import HasChain, take_over
 from mcpkit.concurrency.futures import Future, Steps, run
 from mcpkit.deadline import DEFAULT
 from mcpkit.errors import ConfigError, MCPError, UnknownTool
+from mcpkit.journal.header import HiddenByMiddleware
 from mcpkit.retry import Retry
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, Tool, ToolList, ToolResult
@@ -31,10 +32,6 @@ class BatchClient(HasChain, Protocol):
     def list_tools(self, *, refresh: bool = False) -> ToolList: ...
 
     def ping(self) -> float: ...
-
-
-class HiddenUser(ConfigError):
-    """A row would be sent for someone whom its checkpoint does not know."""
 
 
 class Destination:
@@ -66,6 +63,7 @@ class Destination:
         self._described: tuple[Json, Json] | None = None
         # The batch's identity, if middleware may yet send its calls for someone else.
         self._nameless: Identity | None = None
+        self._has_middleware = bool(client._chain.options.middleware)
         self._client = client
         self._target = target
         self._name = name
@@ -91,11 +89,16 @@ class Destination:
         view = self._client.with_options(retry=retry)
         return functools.partial(view.submit, self._name, **{**self._options, "retry": None})
 
-    def watch(self, on_task: Callable[[str], None]) -> TaskWatch:
-        """The ``key=`` for the call of a row that is recorded under `describe()`."""
-        if self._nameless is None:
+    def watch(
+        self, on_task: Callable[[str], None], on_replaced: Callable[[str], None]
+    ) -> TaskWatch:
+        """The ``key=`` for the call of a row that is recorded under `describe()`.
+
+        `on_replaced` is given a tool that middleware sends in place of ours. It may block or raise.
+        """
+        if not self._has_middleware:
             return TaskWatch(on_task)
-        return _SameUserWatch(on_task, self._nameless)
+        return _MiddlewareWatch(on_task, on_replaced, NamedTool(self._name), self._nameless)
 
     def collect(self, task_id: str) -> Future[ToolResult]:
         """Wait for a task that an earlier batch started."""
@@ -110,7 +113,7 @@ class Destination:
     def _describe_now(self) -> tuple[Json, Json]:
         chain, options = self._client._chain, self._defaults.for_request()
         call = new_call(self.server_name, TOOLS.method, {}, options, queue.SimpleQueue())
-        if chain.options.middleware and chain.route.takes_identity:
+        if self._has_middleware and chain.route.takes_identity:
             # It may add credentials. A listing is the harmless way to see which.
             witness, given = _Witness(call), identity_of(call)
             run(chain.listing(TOOLS, call.with_options(key=witness), Reuse.CURRENT), call.inbox)
@@ -135,20 +138,28 @@ class _Witness:
 
 
 @dataclasses.dataclass(slots=True)
-class _SameUserWatch(TaskWatch):
-    """For a batch with no ``user=``, whose middleware gave the listing no credentials."""
+class _MiddlewareWatch(TaskWatch):
+    """A row is recorded before middleware runs. This compares what is sent with that record.
 
-    identity: Identity
+    Attributes:
+        nameless: The identity of a batch with no ``user=``, whose listing got no credentials.
+    """
+
+    on_replaced: Callable[[str], None]
+    named: NamedTool
+    nameless: Identity | None
 
     def send(self, chain: Chain, send: Send, call: Call) -> Steps[Json]:
-        if identity_of(call) != self.identity:
-            raise HiddenUser(
+        if self.nameless is not None and identity_of(call) != self.nameless:
+            raise HiddenByMiddleware(
                 "Middleware adds credentials to tool calls and not to listings, so the checkpoint "
                 "cannot tell this user's rows from another's. Add them to every request, or give "
                 "the client or view a user=.",
                 server=call.server,
             )
-        return send(call)
+        if (yield from self.named.is_replaced_by(chain, call)):
+            self.on_replaced(str(call.tool))
+        return (yield from send(call))
 
 
 def _find_tool(client: BatchClient, name: str) -> Tool:

@@ -19,7 +19,7 @@ from mcpkit.client.batch.stored import StoredOutcomes
 from mcpkit.client.batch.takeover import move_rows
 from mcpkit.errors import ConfigError, InvalidArguments, MCPError
 from mcpkit.journal.book import Book
-from mcpkit.journal.header import Header, Naming
+from mcpkit.journal.header import Header
 from mcpkit.journal.names import PREFIX, call_name, differing_role
 from mcpkit.journal.record import StoredCall
 from mcpkit.journal.rule import Action, Intent, OtherOwner, decide, label, may_have_begun
@@ -169,10 +169,6 @@ class Plan(abc.ABC):
 
     # Refusals.
 
-    def _add_tool(self, naming: Naming) -> None:
-        if conflict := self._book.add_tool(self._tool, naming).conflict(self._tool, naming):
-            raise conflict
-
     def _refuse_if_ambiguous(self, matcher: RowMatcher, advice: str) -> None:
         if job := matcher.ambiguous_job():
             raise ConfigError(
@@ -199,8 +195,7 @@ class PlanByArguments(Plan):
     def compare(self, jobs: Sequence[Job]) -> None:
         if way := self._settings.get("keyed_by"):
             raise _other_keying(self._book, self._tool, way)
-        if conflict := self._header.conflict(self._tool, "arguments"):
-            raise conflict
+        self._header.check(self._tool, "arguments")
         self._check_owner(self._settings.get("owner"))
 
         digests = self._all_digests(jobs)
@@ -222,7 +217,7 @@ class PlanByArguments(Plan):
             self._refuse_if_unmatched(matcher, advice)
 
     def record(self) -> None:
-        self._add_tool("arguments")
+        self._book.register(self._tool, "arguments", self._header)
         self._adopt(read_all(self._book, all_row_names(self._sheet)))
         self._sheet.update(self._conversion, owner=self._owner)
         self._sheet.add_rows(self._new_counts)
@@ -240,6 +235,8 @@ class PlanByKeys(Plan):
 
     def compare(self, jobs: Sequence[Job]) -> None:
         self._check_keying(self._settings)
+        if not self._takes_over:
+            self._header.check(self._tool, "keys")
         for job in jobs:
             self._intend(job, call_name(self._tool, str(job.key)), self._digest(job))
         unrecorded = []
@@ -258,7 +255,7 @@ class PlanByKeys(Plan):
 
     def record(self) -> None:
         if not self._takes_over:
-            self._add_tool("keys")
+            self._book.register(self._tool, "keys", self._header)
         way = self._keyed_by
         settings = self._sheet.update(self._conversion, keyed_by=way, padded=sorted(self._widths))
         self._check_keying(settings)  # another batch may have been first
@@ -331,7 +328,7 @@ class PlanByKeys(Plan):
                 left.add(record.shown_status)
         # A single call with a key cannot look for its row among these, so until now it is refused.
         if left <= {"unsent", "failed"}:
-            self._book.add_tool(self._tool, "keys", replace=True)
+            self._book.switch_to_keys(self._tool)
         if left <= {"unsent"}:
             self._sheet.forget_rows()
             self._book.rewrite(moved, lambda *_: None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 import queue
@@ -16,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from mcpkit.client.batch.checkpoint import Checkpoint
-from mcpkit.client.batch.destination import Destination, HiddenUser
+from mcpkit.client.batch.destination import Destination
 from mcpkit.client.batch.job import Job
 from mcpkit.client.batch.pacing import Pacer
 from mcpkit.client.batch.results import Status
@@ -35,6 +34,7 @@ from mcpkit.errors import (
     UnknownTool,
 )
 from mcpkit.journal.claims import Verdict
+from mcpkit.journal.header import HiddenByMiddleware
 from mcpkit.journal.outcomes import (
     UNSENT,
     Outcome,
@@ -57,6 +57,8 @@ _MAX_UNANSWERED_ROUNDS = 3
 _MAX_PAUSE = 300.0
 # Seconds between looks at the rows that another process has in flight.
 _LOOK_AGAIN = 0.1
+# The errors that any other row would meet too.
+_FOR_EVERY_ROW = (AuthError, ConnectFailed, ClientClosed, UnknownTool, HiddenByMiddleware)
 
 # What wakes the loop: a call that has ended, or None for Ctrl-C.
 _Event = Future[ToolResult] | None
@@ -214,7 +216,7 @@ class BatchSender:
     def _send(self, job: Job) -> None:
         claim, watch = job.claim, None
         if self.checkpoint and claim:
-            watch = self.destination.watch(functools.partial(self.checkpoint.note_task, claim))
+            watch = self.checkpoint.watch(claim)
         self._maybe_sent = [job]
         sent_at = time.monotonic()
         try:
@@ -284,7 +286,7 @@ class BatchSender:
         else:
             self._end(job, outcome)
 
-        if isinstance(error, AuthError | ConnectFailed | ClientClosed | UnknownTool | HiddenUser):
+        if isinstance(error, _FOR_EVERY_ROW):
             self._stop(error)
         elif isinstance(error, MCPError) and is_outage(error):
             self._not_answered(sent_at, error)
