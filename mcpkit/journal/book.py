@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from mcpkit.journal import format1
-from mcpkit.journal.header import Header, Naming, adding_tool, new_fields
+from mcpkit.journal.header import Header, Naming, adding_tool, adding_widths, new_fields
 from mcpkit.journal.names import CALLS, HEADER, PREFIX, ROWS, name_of
 from mcpkit.journal.presence import Presence, boot_time, is_same_boot
 from mcpkit.journal.record import StoredCall, parse_record
@@ -54,6 +54,12 @@ class Book:
             header = self._update_header(adding_tool(tool, naming, replace=False))
         header.check(tool, naming)
         return header
+
+    def note_widths(self, tool: str, widths: set[int], header: Header) -> Header:
+        """Add to `Header.padded`, unless `header` has them all. Gives the header as it then is."""
+        if widths.issubset(header.padded.get(tool, ())):
+            return header
+        return self._update_header(adding_widths(tool, widths))
 
     def switch_to_keys(self, tool: str) -> None:
         self._update_header(adding_tool(tool, "keys", replace=True))

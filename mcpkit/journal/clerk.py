@@ -23,7 +23,8 @@ from mcpkit.journal.claims import Claim, Claims, Verdict
 from mcpkit.journal.header import Header, under
 from mcpkit.journal.names import call_name
 from mcpkit.journal.outcomes import UNSENT, Outcome
-from mcpkit.journal.rule import Intent
+from mcpkit.journal.rule import Intent, may_have_begun
+from mcpkit.journal.zeros import padded_widths, respelled_arguments, respelled_key, respellings
 from mcpkit.storage.records import Records
 from mcpkit.storage.store import Change, StoreError
 from mcpkit.types import Json
@@ -34,6 +35,10 @@ log = logging.getLogger("mcpkit")
 _TICK = 0.25
 _MOST_PER_WRITE = 64
 _CLOSING_SECONDS = 2.0
+_RESPELLING_ADVICE = (
+    "Their arguments agree too. Spell the key as before or, if this is another call, put a letter "
+    "in its key."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -191,13 +196,37 @@ class Clerk:
         intents = {}
         for call, future in askers:
             try:
-                if call.replaces:
-                    header = self.book.register(call.replaces, under(call.tool), header)
-                header = self.book.register(call.tool, "keys" if call.owner else "ids", header)
+                header = self._register(call, header)
+                if call.owner and not call.repeatable:
+                    self._refuse_if_respelled(call, header)
                 intents[future] = _intent(call, header)
             except ConfigError as refusal:
-                future.fail(refusal)
+                future.resolve(Verdict(refusal, None, None))
         return intents
+
+    def _register(self, call: KeyedCall, header: Header) -> Header:
+        """Put into the header what later calls need in order to find this one's record."""
+        if call.owner is None:
+            return self.book.register(call.tool, "ids", header)
+        if call.replaces:
+            header = self.book.register(call.replaces, under(call.tool), header)
+        header = self.book.register(call.tool, "keys", header)
+        return self.book.note_widths(call.tool, padded_widths([call.key]), header)
+
+    def _refuse_if_respelled(self, call: KeyedCall, header: Header) -> None:
+        """Orders 007 and 7 may both be real, so the arguments too must be the same but for that."""
+        widths = header.padded.get(call.tool)
+        others = respellings(call.key, widths) if widths else []
+        if not others:
+            return
+        own, *records = self.book.read([call_name(call.tool, key) for key in (call.key, *others)])
+        if own and may_have_begun(own):
+            return
+        for other, record in zip(others, records, strict=True):
+            if record and may_have_begun(record):
+                alike = call.arguments, respelled_arguments(call.arguments, call.key, other)
+                if record.arguments in [header.hasher.arguments(call.tool, one) for one in alike]:
+                    raise respelled_key(call.key, record, _RESPELLING_ADVICE)
 
     def _keep_up(self, is_awaited: bool) -> None:
         try:

@@ -33,6 +33,7 @@ class Header:
 
     Attributes:
         tools: The `Naming` of each tool that has been called.
+        padded: For a tool, the lengths of the numbers in its keys that begin with a zero.
         created: When the journal was begun, by `time.time()`.
     """
 
@@ -42,6 +43,7 @@ class Header:
         try:
             self.hasher = Hasher(fields["salt"])
             self.tools: dict[str, Naming] = dict(fields["tools"])
+            self.padded: dict[str, list[int]] = dict(fields.get("padded", {}))
             self.created = float(fields["created"])
         except (KeyError, TypeError, ValueError):
             raise records.damaged(HEADER, "it is not a journal's header") from None
@@ -86,6 +88,18 @@ def adding_tool(tool: str, naming: Naming, replace: bool) -> Callable[[Json | No
         fields = fields or new_fields()
         if replace or fields["tools"].get(tool, "ids") == "ids":
             fields["tools"][tool] = naming
+        return fields
+
+    return change
+
+
+def adding_widths(tool: str, widths: set[int]) -> Callable[[Json | None], Json]:
+    """A change for `Records.update`."""
+
+    def change(fields: Json | None) -> Json:
+        fields = fields or new_fields()
+        padded = fields.setdefault("padded", {})
+        padded[tool] = sorted(widths.union(padded.get(tool, ())))
         return fields
 
     return change

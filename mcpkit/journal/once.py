@@ -21,6 +21,7 @@ from mcpkit.journal.outcomes import (
 )
 from mcpkit.journal.record import StoredCall
 from mcpkit.journal.rule import Action, label
+from mcpkit.journal.zeros import RespelledKey
 from mcpkit.retry import Attempts, Retry
 from mcpkit.types import Json
 
@@ -64,14 +65,16 @@ def once(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Json]:
         action, record, claim = verdict.action, verdict.record, verdict.claim
         if claim:
             return (yield from _perform(clerk, claim, performer))
-        if isinstance(action, MCPError):
+        may_have_run = may_have_run or action is Action.IN_DOUBT
+        # Whether repeating is safe may take a request to find out, so it is asked only now.
+        could_repeat = action is Action.IN_DOUBT or isinstance(action, RespelledKey)
+        if could_repeat and (yield from _may_repeat(performer)):
+            call = dataclasses.replace(call, repeatable=True)
+        elif isinstance(action, MCPError):
             action.server = performer.server
             raise action
-        assert record
-        may_have_run = True
-        if action is Action.IN_DOUBT and (yield from _may_repeat(performer)):
-            call = dataclasses.replace(call, repeatable=True)
         else:
+            assert record
             return _recorded(record, performer.server)
 
 

@@ -16,9 +16,8 @@ _ROWS_PER_PAGE = 4096
 class Sheet:
     """One record of settings, and the list of the rows that have no key.
 
-    The settings are ``keyed_by``; the ``owner`` of rows with no key; ``padded``, the lengths of the
-    numbers in keys that begin with a zero; and ``conversions``, each way in which cells have been
-    made into arguments, newest first.
+    The settings are ``keyed_by``; the ``owner`` of rows with no key; and ``conversions``, each way
+    in which cells have been made into arguments, newest first.
 
     The list gives, for each hash of arguments, how many equal rows a batch has been given. It
     includes those that were never sent, and it works on a store that cannot list its keys.

@@ -110,6 +110,34 @@ def test_other_arguments_are_refused_unless_the_tool_never_began(bank, store):
     assert bank.ran == ["", "b"]
 
 
+@pytest.mark.parametrize(
+    ("first", "then"), [("007", 7), (7, "007"), ("07", "0007"), (("a", "007"), ("a", 7))]
+)
+def test_a_key_that_has_lost_or_gained_its_zeros_pays_nothing(bank, store, first, then):
+    client = bank.client(store)
+    client.call("pay", {"order": "a"}, key=first)
+    with pytest.raises(mcpkit.ConfigError, match="leading zeros"):
+        client.call("pay", {"order": "a"}, key=then)
+    assert bank.ran == ["a"]
+    for key in (first, then):  # reading twice does no harm
+        client.call("quote", {"order": "q"}, key=key)
+    for _ in range(2):  # other arguments show that it is another order
+        client.call("pay", {"order": "b"}, key=then)
+    assert bank.ran == ["a", "q", "q", "b"]
+
+
+def test_lost_zeros_are_noticed_in_arguments_and_between_batches_and_calls(bank, store):
+    client = bank.client(store)
+    client.batch("pay", [{"order": "007"}], key="order")
+    client.call("pay", {"order": "00008"}, key="00008")
+    with pytest.raises(mcpkit.ConfigError, match="leading zeros"):
+        client.call("pay", {"order": "7"}, key=7)
+    with pytest.raises(mcpkit.ConfigError, match="leading zeros"):
+        client.batch("pay", [{"order": "8"}], key="order")
+    client.call("pay", {"order": "7"}, key="n7")
+    assert bank.ran == ["007", "00008", "7"]
+
+
 def test_another_server_or_user_gets_neither_the_result_nor_a_run(bank, store):
     client = bank.client(store)
     client.with_options(user="ann").call("pay", key="a")

@@ -5,9 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import hashlib
-import itertools
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mcpkit.client.batch.job import Job
@@ -15,11 +13,6 @@ from mcpkit.errors import ConfigError, InvalidArguments
 from mcpkit.journal.names import key_text
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json
-
-# In a key as text: a number that is all of the key, or all of one of its parts.
-_NUMBER = r'(?<![^"])([0-9]+)(?![^"])'
-_PADDED_NUMBER = r'(?m)(?<![^"\n])0[0-9]+(?![^"\n])'
-_MOST_RESPELLINGS = 64
 
 
 def give_keys(jobs: Sequence[Job], key: Any) -> Json:
@@ -44,22 +37,6 @@ def described(way: Json) -> str:
     if "function" in way:
         return "a function"
     return " and ".join(f'"{excerpt(name)}"' for name in way["columns"])
-
-
-def padded_widths(keys: Iterable[str]) -> set[int]:
-    """The lengths of the numbers in these keys that begin with a zero."""
-    return set(map(len, re.findall(_PADDED_NUMBER, "\n".join(keys))))
-
-
-def respellings(key: str, widths: Collection[int]) -> list[str]:
-    """The keys that differ from `key` only in that numbers have no zeros in front, or `widths`."""
-    pieces = re.split(_NUMBER, key)
-    choices = [[piece] for piece in pieces]
-    for at in range(1, len(pieces), 2):
-        bare = pieces[at].lstrip("0") or "0"
-        choices[at] = list(dict.fromkeys([bare, *map(bare.zfill, widths)]))
-    spellings = map("".join, itertools.islice(itertools.product(*choices), _MOST_RESPELLINGS))
-    return [one for one in spellings if one != key]
 
 
 def _give_each(jobs: Sequence[Job], read: Callable[[Json], Any]) -> None:

@@ -13,7 +13,7 @@ from mcpkit.client.batch.cells import Converter
 from mcpkit.client.batch.destination import Destination
 from mcpkit.client.batch.inputs import Columns, Table
 from mcpkit.client.batch.job import BatchOptions, Job
-from mcpkit.client.batch.keying import described, padded_widths, respellings
+from mcpkit.client.batch.keying import described
 from mcpkit.client.batch.matching import Digests, RowMatcher, all_row_names, read_all
 from mcpkit.client.batch.stored import StoredOutcomes
 from mcpkit.client.batch.takeover import move_rows
@@ -24,6 +24,7 @@ from mcpkit.journal.names import PREFIX, call_name, differing_role
 from mcpkit.journal.record import StoredCall
 from mcpkit.journal.rule import Action, Intent, OtherOwner, decide, label, may_have_begun
 from mcpkit.journal.sheet import Sheet
+from mcpkit.journal.zeros import padded_widths, respelled_key, respellings
 from mcpkit.storage.store import PAGE
 from mcpkit.text import excerpt
 from mcpkit.types import Json
@@ -231,7 +232,7 @@ class PlanByKeys(Plan):
         self._keyed_by, self._takes_over = keyed_by, takes_over
         # The keys of rows that had none, by the names of their records.
         self._moves: dict[str, str] = {}
-        self._widths: set[int] = set(self._settings.get("padded", ()))
+        self._widths = set(self._header.padded.get(self._tool, ()))
 
     def compare(self, jobs: Sequence[Job]) -> None:
         self._check_keying(self._settings)
@@ -256,8 +257,9 @@ class PlanByKeys(Plan):
     def record(self) -> None:
         if not self._takes_over:
             self._book.register(self._tool, "keys", self._header)
+        self._book.note_widths(self._tool, self._widths, self._header)
         way = self._keyed_by
-        settings = self._sheet.update(self._conversion, keyed_by=way, padded=sorted(self._widths))
+        settings = self._sheet.update(self._conversion, keyed_by=way)
         self._check_keying(settings)  # another batch may have been first
         if settings["keyed_by"] != way:
             self._sheet.replace_keying(way)
@@ -274,7 +276,7 @@ class PlanByKeys(Plan):
             raise _other_keying(self._book, self._tool, recorded)
 
     def _refuse_respelled(self, jobs: list[Job], given: set[str]) -> None:
-        """Spreadsheets and pandas make 7 of the id 007, which would then be a new row."""
+        advice = "Spell the keys as before or, if these are other rows, pass new_rows=True."
         for start in range(0, len(jobs), PAGE):
             new_keys = {
                 call_name(self._tool, other): str(job.key)
@@ -284,12 +286,7 @@ class PlanByKeys(Plan):
             }
             for name, record in read_all(self._book, new_keys):
                 if may_have_begun(record):
-                    raise ConfigError(
-                        f"{label(self._tool, record.key)} is {record.shown_status}, and the new "
-                        f'key "{excerpt(new_keys[name])}" differs from it only in leading zeros. '
-                        "Nothing was sent. Spell the keys as before or, if these are other rows, "
-                        "pass new_rows=True."
-                    )
+                    raise respelled_key(new_keys[name], record, advice)
 
     def _take_over(self, jobs: list[Job]) -> None:
         """Find the records that these jobs' rows had without keys."""
