@@ -158,6 +158,7 @@ def submit_once(
     key: str,
     submit: Submit,
     needed_while: str | None = None,
+    may_resend: bool = True,
     repeatable: bool | None = None,
 ) -> Future[ToolResult]:
     """Have `submit` make a call at most once, under a key that mcpkit has made. It never blocks.
@@ -168,14 +169,14 @@ def submit_once(
         client, tool: They give the time-out, collect a task, and say whether repeating is safe.
         submit: It runs on a worker, and should pass what it is given to the client as ``key=``.
         needed_while: The record is not pruned while the store has this key.
-        repeatable: Repeating is safe, whatever the tool says.
+        may_resend: False keeps an unknown call unknown, even if repeating it is safe.
     """
     chain = client._chain
     call = new_call(client.name, "tools/call", {"name": tool}, client._defaults, None)
-    keyed_call = KeyedCall(tool, key, arguments, None, needed_while, bool(repeatable))
+    keyed_call = KeyedCall(tool, key, arguments, None, needed_while)
 
     def steps() -> Steps[ToolResult]:
-        performer = _Submitted(client, call, submit)
+        performer = _Submitted(client, call, submit, may_resend and repeatable is None)
         return ToolResult((yield from once(ledger.clerk, keyed_call, performer)))
 
     return chain.scheduler.start(steps())
@@ -195,9 +196,12 @@ def may_repeat(client: HasChain, tool: str) -> bool:
 class _Submitted(_OnChain):
     """Makes the call by a function that gives a Future."""
 
-    def __init__(self, client: HasChain, call: Call, submit: Submit) -> None:
+    def __init__(self, client: HasChain, call: Call, submit: Submit, may_resend: bool) -> None:
         super().__init__(client._chain, call)
-        self._client, self._submit = client, submit
+        self._client, self._submit, self._may_resend = client, submit, may_resend
+
+    def may_repeat(self) -> Steps[bool]:
+        return self._may_resend and (yield from super().may_repeat())
 
     def send(self, on_task: Callable[[str], None]) -> Steps[Json]:
         started: Future[concurrent.futures.Future[ToolResult]] = Future()
