@@ -15,8 +15,6 @@ from mcpkit.types import Json
 class Recorder(Protocol):
     """Each method wraps the function that it is given, and may answer in its place."""
 
-    is_player: bool
-
     def send(self, chain: Any, send: Send, call: Call) -> Steps[Json]:
         """A link of `chain`, below the user's middleware and the kept listings."""
 
@@ -26,8 +24,8 @@ class Recorder(Protocol):
     def answer(self, ask: Callable[[], Json], request: Json, waiting: Iterable[Deadline]) -> Json:
         """A server's question, about one of the calls whose deadlines are `waiting`."""
 
-    def replays(self, chain: Any) -> bool:
-        """Whether it answers in the place of the server of `chain`."""
+    def replays(self, chain: Any | None) -> bool:
+        """See `is_replaying`."""
 
 
 recorder: Recorder | None = None
@@ -40,16 +38,13 @@ def register(chain: Any) -> None:
     _chains[id(chain)] = chain
 
 
-def is_replaying() -> bool:
-    """Whether a cassette is being replayed in this process."""
-    current = recorder
-    return current is not None and current.is_player
-
-
-def is_replayed(chain: Any) -> bool:
-    """Whether a cassette answers in the place of its server."""
+def is_replaying(chain: Any | None = None) -> bool:
+    """Whether a cassette answers in the place of the server of `chain`, or with none, of any."""
     current = recorder
     return current is not None and current.replays(chain)
+
+
+is_replayed = is_replaying
 
 
 def set_recorder(new: Recorder | None) -> None:

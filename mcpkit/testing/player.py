@@ -29,8 +29,6 @@ class NotRecorded(MCPError, AssertionError):
 class CassettePlayer:
     """Answers calls from a recording. It needs no lock: threads only append and count."""
 
-    is_player = True
-
     def __init__(self, path: Path, masker: Masker, is_ignored: Callable[[Chain], bool]) -> None:
         self._path = path
         self._masker = masker
@@ -61,8 +59,8 @@ class CassettePlayer:
     def answer(self, ask: Callable[[], Json], request: Json, waiting: Iterable[Deadline]) -> Json:
         return ask()
 
-    def replays(self, chain: Chain) -> bool:
-        return not self._is_ignored(chain)
+    def replays(self, chain: Chain | None) -> bool:
+        return chain is None or not self._is_ignored(chain)
 
     def _replay(self, chain: Chain, call: Call, method: str, params: Json) -> Steps[Json]:
         if chain.closed:

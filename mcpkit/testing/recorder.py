@@ -23,8 +23,6 @@ from mcpkit.types import Json, Progress, as_object
 class CassetteRecorder:
     """Lets calls through, and notes their outcomes. It needs no lock: threads only append."""
 
-    is_player = False
-
     def __init__(self, masker: Masker, is_ignored: Callable[[Chain], bool]) -> None:
         self._masker = masker
         self._is_ignored = is_ignored
@@ -92,7 +90,7 @@ class CassetteRecorder:
         event["answer"] = self._masker.without_own(answer)
         return answer
 
-    def replays(self, chain: Chain) -> bool:
+    def replays(self, chain: Chain | None) -> bool:
         return False
 
     def servers(self) -> storage.Servers:
