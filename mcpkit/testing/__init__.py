@@ -52,7 +52,7 @@ def cassette(
         ignore: The names of clients that are to reach their servers as usual.
         hide: More names whose values are secrets, such as "pin".
         keep: Names whose values are no secrets, such as "token" at a server for currencies.
-            An id in a server's URL that looks like a key may stand here too.
+            A URL's user, or an id in its path that looks like a key, may stand here too.
         secrets: Values to treat like the client's own credentials. They are hidden without a
             digest, and a replay may have other values in their place.
 

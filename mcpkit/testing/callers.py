@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mcpkit.client.call import Call
 from mcpkit.client.chain import Chain
-from mcpkit.testing.names import SecretNames
+from mcpkit.testing.names import SecretNames, names_session
 from mcpkit.text import is_secret
 from mcpkit.types import Json
 
@@ -53,10 +53,13 @@ def caller_of(chain: Chain, call: Call, names: SecretNames) -> CallerKey:
         return holder
 
     credentials = chain.describe_user(call, stand_in=stand_in)
+    secret_meta = {k: v for k, v in call.meta.items() if names.is_secret(k)}
     if "user" in credentials:
         user["user"] = credentials.pop("user")
+        # A user's token may change, but each of their sessions has its own answers.
+        credentials |= {f"meta {k}": v for k, v in secret_meta.items() if names_session(k)}
     else:
-        credentials["meta"] = {k: v for k, v in call.meta.items() if names.is_secret(k)}
+        credentials["meta"] = secret_meta
     for name, value in call.meta.items():
         if _NAMES_A_USER.search(name):
             user[f"meta {name}"] = value

@@ -105,7 +105,11 @@ class Masker:
                 return numbered(text)
             return self._replied.replace(text, numbered)
 
-        return map_text(data, change)
+        def if_replied(secret: str) -> str:
+            return numbered(secret) if secret in self._replied else secret
+
+        # A number, or a short secret within text, is found only by its name or place.
+        return self.names.replace(map_text(data, change), if_replied)
 
     def _placeholder(self, secret: str) -> str:
         return f"{HIDDEN}{self._numbers.get(secret, '')}"
@@ -135,6 +139,7 @@ def _settings(chain: Chain, call: Call) -> Iterator[tuple[str, Any]]:
     options, url, view = chain.route.options or {}, urlsplit(chain.route.url), call.options.identity
     session = options.get("session")
     yield "password", url.password and unquote(url.password)
+    yield "", f"{url.scheme}://{url.netloc}"  # Its user may be a token.
     yield from parse_qsl(url.query)
     for headers in (options.get("headers"), getattr(session, "headers", None), view.headers):
         yield from (headers or {}).items()

@@ -19,12 +19,17 @@ _SECRET = re.compile(
     r"(passw(or)?d|passphrase|secret|credential|authorization|cookie|token|jwt"
     r"|(api|private|access|secret).?key)s?(.?value)?$|(^|[-_.])pwd$"
 )
+# Whoever has a session's id can often act in that session.
+_SESSION = re.compile(r"(session.?(id|key)|phpsessid)s?$", re.IGNORECASE)
 _POSITION = re.compile(r"(page|next|continuation|cursor|sync|progress|idempotency).?token$")
 _IN_QUERY = re.compile(r"^(key|auth|sig)$|signature$")
 
 # How secrets stand in text. Each pattern has the group "value", and some have "name".
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:(?P<value>[^\s/]+)@")
-_URL_TOKEN = re.compile(r"://(?P<value>[\w-]{20,})@")
+# It is applied once the password has been replaced.
+_URL_USER = re.compile(
+    r"(?P<web>(?i:http|ws)s?)?://(?P<value>[\w.~%+=-]+):?(?P<password>\*\*\*\d*)?@"
+)
 _PARAMETER = re.compile(r"[?&;#](?P<name>[\w.-]+)=(?P<value>[^\s&;#\"'<>\\)]+)")
 _BEARER = re.compile(r"\bBearer (?P<value>[\w.~+/=-]{16,})")
 _AUTHORIZATION = re.compile(r"(?i)\bAuthorization: (?:Basic|Token|Bot) (?P<value>[\w.~+/=-]{8,})")
@@ -41,9 +46,11 @@ _QUOTED = re.compile(
 _BARE = re.compile(_NAME + r"""(?=[^\s:="']*\d)(?=(?P<value>[^\s"'<>,;&]{1,4096}))""")
 _OPTION = re.compile(r"""(?<!\S)--(?P<name>[\w-]+) ["']?(?!-)(?=[^\s"']*\d)(?P<value>[^\s"']+)""")
 _PATTERNS = (
-    *(_URL_PASSWORD, _URL_TOKEN, _PARAMETER, _BEARER, _AUTHORIZATION, _COOKIE, _PRIVATE_KEY),
+    *(_URL_PASSWORD, _URL_USER, _PARAMETER, _BEARER, _AUTHORIZATION, _COOKIE, _PRIVATE_KEY),
     *(_VARIABLE, _ELEMENT, _QUOTED, _BARE, _OPTION),
 )
+
+_LOGIN_NAME = re.compile(r"[A-Za-z][a-z._-]{0,18}\d{0,4}")
 
 # Such a key is the name of a field, even if someone's password is "password".
 _FIELD_NAME = re.compile(r"[a-z_]+")
@@ -67,10 +74,23 @@ class SecretNames:
         if name == "PWD" or self.is_kept(name):  # That variable is the working directory.
             return False
         name = name.lower()
-        return name in self._hidden or bool(_SECRET.search(name) and not _POSITION.search(name))
+        if name in self._hidden or names_session(name):
+            return True
+        return bool(_SECRET.search(name) and not _POSITION.search(name))
+
+    def is_plain_number(self, name: str, value: object) -> bool:
+        """Whether `value` only counts tokens or numbers sessions, though its name is a secret's."""
+        if name.lower() in self._hidden:
+            return False
+        if names_session(name):
+            return re.fullmatch(r"\d{1,9}", str(value)) is not None
+        return name.lower().endswith("tokens") and str(value)[:1].isdigit()
 
     def replace(self, value: Any, replace: Replace, other_text: Replace = str) -> Any:
-        """A copy of JSON data with its secrets replaced. Keys and other text pass `other_text`."""
+        """A copy of JSON data with its secrets replaced. Keys and other text pass `other_text`.
+
+        A secret that `replace` gives back keeps its type and its spelling.
+        """
         return _Rewrite(self, replace, other_text).data(value)
 
 
@@ -107,7 +127,7 @@ class _Rewrite:
         if len(items) != 2 or not all(isinstance(item, str) for item in items):
             return False
         name, value = items
-        is_secret = self._names.is_secret(name) and not _is_count(name, value or " ")
+        is_secret = self._names.is_secret(name) and not self._names.is_plain_number(name, value)
         return is_secret and re.search(r"\d", value) is not None
 
     def _secret_columns(self, columns: Any) -> dict[int, str]:
@@ -128,9 +148,13 @@ class _Rewrite:
         if self._names.is_kept(name):
             return self.data(value)
         is_secret = self._names.is_secret(name)
-        if is_secret and type(value) is int and not _is_count(name, value):
-            return self._replace(str(value))
+        if is_secret and type(value) is int and not self._names.is_plain_number(name, value):
+            return self._replaced(value, str(value))
         return self.data(value, is_secret or is_in_secret)
+
+    def _replaced(self, original: Any, secret: str) -> Any:
+        replacement = self._replace(secret)
+        return original if replacement == secret else replacement
 
     def _text(self, text: str) -> str:
         parts, done = [], 0
@@ -155,9 +179,10 @@ class _Rewrite:
             parts, done = [], 0
             for match in pattern.finditer(text):
                 if match.start("value") >= done and self._is_secret_match(match):
-                    is_in_url = pattern in (_URL_PASSWORD, _PARAMETER)
-                    secret = unquote(match["value"]) if is_in_url else match["value"]
-                    parts += [text[done : match.start("value")], self._replace(secret)]
+                    value = match["value"]
+                    is_in_url = pattern in (_URL_PASSWORD, _URL_USER, _PARAMETER)
+                    secret = unquote(value) if is_in_url else value
+                    parts += [text[done : match.start("value")], self._replaced(value, secret)]
                     done = match.end("value")
             text = "".join([*parts, text[done:]])
         return text
@@ -166,24 +191,28 @@ class _Rewrite:
         parts, done = [], 0
         for heading, start, end in secret_cells(text, self._names.is_secret):
             cell = text[start:end]
-            if not (cell.startswith(HIDDEN) or _is_count(heading, cell)):
+            if not (cell.startswith(HIDDEN) or self._names.is_plain_number(heading, cell)):
                 parts += [text[done:start], self._replace(cell)]
                 done = end
         return "".join([*parts, text[done:]])
 
     def _is_secret_match(self, match: re.Match[str]) -> bool:
-        name = match.groupdict().get("name")
-        if match["value"].startswith(HIDDEN):
+        name, value = match.groupdict().get("name"), match["value"]
+        if value.startswith(HIDDEN):
             return False
+        if match.re is _URL_USER:
+            # On the web, a user with no password is how a token is given, whatever it looks like.
+            is_token = (match["web"] and not match["password"]) or not _LOGIN_NAME.fullmatch(value)
+            return bool(is_token) and not self._names.is_kept(value)
         if name is None:
             return True
         if match.re is _PARAMETER and _IN_QUERY.search(name.lower()):
             return not self._names.is_kept(name)
-        return self._names.is_secret(name) and not _is_count(name, match["value"])
+        return self._names.is_secret(name) and not self._names.is_plain_number(name, value)
 
 
-def _is_count(name: str, value: object) -> bool:
-    return name.lower().endswith("tokens") and str(value)[0].isdigit()
+def names_session(name: str) -> bool:
+    return _SESSION.search(name) is not None
 
 
 def _json_within(text: str) -> Iterator[tuple[int, int, Any]]:

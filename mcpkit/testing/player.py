@@ -17,6 +17,7 @@ from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.testing import storage, version1
 from mcpkit.testing.callers import caller_of
 from mcpkit.testing.index import SHOWN, Missing, RequestIndex
+from mcpkit.testing.known import Secrets
 from mcpkit.testing.masking import Masker
 from mcpkit.text import excerpt
 from mcpkit.types import Json, Progress
@@ -100,9 +101,11 @@ class CassettePlayer:
     def _keys(self, method: str, given: Json) -> list[str]:
         """The keys under which the cassette may have what the program gives."""
         if self._version == 1:
-            return [storage.request_key(method, self._hidden(given))]
-        # A short placeholder may equal an ordinary argument, so that is tried as it is first.
-        forms = given, self._masker.without_own(given)
+            # Its recorder knew fewer of the client's secrets, and left the others in requests.
+            forms = self._hidden(given), version1.masked(given, Secrets())
+        else:
+            # A short placeholder may equal an ordinary argument, so that is tried as it is first.
+            forms = given, self._masker.without_own(given)
         return [storage.request_key(method, form) for form in forms]
 
     def _hidden(self, given: Json) -> Any:

@@ -15,7 +15,9 @@ import mcpkit
 from mcpkit.testing import NotRecorded, cassette
 from mcpkit.testing.masking import Masker
 from mcpkit.testing.names import SecretNames
+from tests.support import unruly_remote
 from tests.support.authority import Authority, Protected, approve
+from tests.support.harness import Harness
 
 SECRET = "qzqz-0123456789"
 ODD = 'qzqz"a\\b/é zqzq'
@@ -57,6 +59,10 @@ def echo(data: Any):
         "See https://files.invalid/a?X-Amz-Signature=qzqz or ?key=zqzq",
         "postgres://u:qzqz@h/db",
         "redis://:qz@qzqz@h",
+        "Clone https://qzqz@git.invalid/a or wss://zqzq:@h",
+        "https://qzqz1x:x-oauth-basic@git.invalid nats://zqzqA@h",
+        {"sessionId": "qzqz", "session_id": 7979797000, "log": "Mcp-Session-Id: zqzq1"},
+        "/messages?sessionId=qzqz&PHPSESSID=zqzq",
         f"HOME=/root\nAWS_SECRET_ACCESS_KEY={SECRET}\n",
         f"Authorization: Bearer {SECRET}xx",
         "user: ada\npassword: qzqz1\n",
@@ -95,7 +101,9 @@ def test_what_is_no_secret_is_replayed_as_it_was(path):
             "issue_key": "A-1",
             "nextPageToken": "page-two",
             "usage": {"total_tokens": 12},
-            "link": "https://ada@files.invalid:8443/a?page=2&to=ada@b.invalid",
+            "link": "https://files.invalid:8443/a?page=2&to=ada@b.invalid",
+            "logins": ["ssh://git@git.invalid", "postgres://postgres@db/shop"],
+            "talk": {"session_id": 17, "session": "morning", "link": "/talks?session_id=17"},
             "code": "def f(token: str):\n    return g(token=token)",
             "text": '{ "spaced" :1.10 } max_tokens=100\nPWD=/home/ada',
         }
@@ -109,11 +117,13 @@ def test_what_is_no_secret_is_replayed_as_it_was(path):
 
 
 def test_names_can_be_added_and_exempted(path):
-    data = {"PIN": "qzqz", "token": "ETH"}
+    kept = {"token": "ETH", "link": "https://ada@git.invalid"}
+    data = {"PIN": "qzqz", "session_id": 7979797, **kept}
     for _ in range(2):
-        with cassette(path, hide=["pin"], keep="token"), client_of(echo=echo) as client:
-            assert client.call("echo", {"data": data}).json()["token"] == "ETH"
-    assert "qzqz" not in path.read_text("utf-8")
+        names = {"hide": ["pin", "session_id"], "keep": ["token", "ada"]}
+        with cassette(path, **names), client_of(echo=echo) as client:
+            assert client.call("echo", {"data": data}).json().items() >= kept.items()
+    assert "qzqz" not in path.read_text("utf-8") and "7979797" not in path.read_text("utf-8")
 
 
 def test_secrets_that_are_keys_lose_no_member(path):
@@ -155,6 +165,46 @@ def test_secrets_that_the_server_gave_are_sent_back_in_any_order(path):
                 note = f"first {token} {SECRET}"
                 assert client.tools.orders(access_token=token, note=note).text == f"{user} first"
     assert "token-of" not in path.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [{"sessionId": "a"}, {"sessionId": "b"}],
+        [{"token": 1234}, {"token": 5678}],
+        ["https://a@git.invalid", "https://b@git.invalid"],
+        ["postgres://ada:a@db", "postgres://ada:b@db"],
+    ],
+)
+def test_a_short_secret_or_a_number_can_be_sent_back(path, given):
+    def position(data: Any):
+        return given.index(data)
+
+    for order in ([0, 1], [1, 0]):
+        with cassette(path), client_of(get=lambda: given, position=position) as client:
+            got = client.call("get").json()
+            assert [client.tools.position(data=got[at]).json() for at in order] == order
+    assert got != given
+
+
+@pytest.mark.parametrize("user", [None, "ada"])
+def test_a_session_in_meta_is_hidden_and_gets_its_own_answers(path, user):
+    numbers = iter(range(2))
+    for order in ("ab", "ba"):
+        with cassette(path), client_of(next=lambda: next(numbers)) as client:
+            view = client.with_options(user=user)
+            got = {one: view.call("next", meta={"sessionId": f"qzqz{one}"}).json() for one in order}
+        assert got == {"a": 0, "b": 1}
+    assert "qzqz" not in path.read_text("utf-8")
+
+
+def test_a_token_that_is_the_user_of_the_clients_url_is_hidden(path, tmp_path):
+    with Harness(tmp_path) as harness, unruly_remote.serve("http", harness):
+        for token in ("qzqz-token", "placeholder"):
+            url = harness.target.replace("://", f"://{token}@")
+            with cassette(path), mcpkit.connect(url) as client:
+                client.call("echo", {"message": f"Sent with {token}"})
+    assert "qzqz" not in path.read_text("utf-8")
 
 
 def test_argument_that_a_later_reply_calls_a_secret_still_matches(path):
@@ -257,6 +307,14 @@ def test_secrets_of_version_1_match_as_they_did(path):
         assert client.call("orders", arguments).text == '["first"]'
         with pytest.raises(NotRecorded):
             client.call("orders", arguments | {"note": "first, but another"})
+
+
+def test_version_1_matches_a_request_with_a_session_that_it_did_not_hide(path):
+    params = {"name": "echo", "arguments": {"data": SECRET}}
+    request = {"method": "tools/call", "params": params, "replies": [{"result": {"content": []}}]}
+    path.write_text(json.dumps({"version": 1, "servers": {"shop": [request]}}))
+    with cassette(path), client_of() as client:
+        assert client.call("echo", {"data": SECRET}, meta={"sessionId": SECRET}).content == []
 
 
 def test_version_2_stays_readable(path):
