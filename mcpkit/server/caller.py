@@ -72,8 +72,8 @@ class CallerInfo:
         if self.meta is not None:
             return
         meta = self.meta = as_object(params.get("_meta"))
-        if type(token := meta.get("progressToken")) in (str, int):
-            self.progress_token = token
+        if type(meta.get("progressToken")) in (str, int):
+            self.progress_token = meta["progressToken"]
         version = meta.get(protocol.META_VERSION)
         self.stateless |= method in _STATELESS_ONLY or version not in _IN_SESSION
         if not self.stateless:
@@ -91,7 +91,9 @@ class CallerInfo:
 
 def bearer_token(environ: dict[str, Any]) -> str | None:
     scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-    return token.strip() or None if scheme.lower() == "bearer" else None
+    if scheme.lower() != "bearer":
+        return None
+    return token.strip() or None
 
 
 def param(params: Json, name: str, kind: type[T], default: T | None = None) -> T:

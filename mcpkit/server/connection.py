@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcpkit.concurrency.futures import Future, first_of
 from mcpkit.concurrency.workers import MAX_BACKLOG, Scheduler
@@ -26,10 +26,6 @@ from mcpkit.server.tasks import require_tasks
 from mcpkit.transports.base import RequestId, Transport
 from mcpkit.types import Json, as_object
 
-#: A function that gives the reply to one message, or None, as `messages.batch_replies` takes it;
-#: and whether it runs a served function.
-ReplyJob = tuple[Callable[[RemoteError | None], Json | None], bool]
-
 _MAX_WAITING_BYTES = 64 * 1024 * 1024
 _SUBSCRIBING = ("subscriptions/listen", "resources/subscribe", "resources/unsubscribe")
 # The members of a subscription's filter.
@@ -37,6 +33,22 @@ _LISTS = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
 _URIS = "resourceSubscriptions"
 # Takes the place of a stream's id, for what a client with a session subscribes to.
 _SESSION = None
+
+
+class _ReplyJob(NamedTuple):
+    """The work of answering one message.
+
+    Attributes:
+        make: Gives the reply, or None. It is a job of `messages.batch_replies`.
+        is_slow: It runs a served function.
+    """
+
+    make: Callable[[RemoteError | None], Json | None]
+    is_slow: bool
+
+
+def _ready(reply: Json) -> _ReplyJob:
+    return _ReplyJob(lambda _: reply, is_slow=False)
 
 
 class ServerConnection(Endpoint):
@@ -84,18 +96,22 @@ class ServerConnection(Endpoint):
             message = messages.parse(data)
         except RemoteError as error:
             return self.refuse(error, data)
-        batch = message if isinstance(message, list) else [message]
+        is_batch = isinstance(message, list)
+        batch = message if is_batch else [message]
         # Replies and notifications are always taken, since a running function may wait for them.
         needs_reply = any(map(messages.needs_reply, batch))
         has_room = needs_reply and self._waiting.admit(len(data))
-        if jobs := [job for one in batch if (job := self._dispatch(one, has_room))]:
-            self._queue(jobs, batch is message, len(data) if has_room else None)
+        dispatched = [self._dispatch(one, has_room) for one in batch]
+        jobs = [job for job in dispatched if job]
+        if jobs:
+            self._queue(jobs, is_batch, admitted_size=len(data) if has_room else None)
 
     def refuse(self, error: RemoteError, message: bytes | bytearray | Overflow) -> None:
         """Answer a message that cannot be parsed, under its id if that can be read."""
         members = salvage(message)
         reply = messages.refusal(error, members.get("id") if "method" in members else None)
-        self._queue([(lambda _: reply, False)], False, 0 if self._waiting.admit(0) else None)
+        has_room = self._waiting.admit(0)
+        self._queue([_ready(reply)], is_batch=False, admitted_size=0 if has_room else None)
 
     def drain(self, grace: float) -> None:
         """The input has ended. Give the requests that are not cancelled `grace` seconds."""
@@ -126,17 +142,16 @@ class ServerConnection(Endpoint):
     def _send_cancellation(self, request_id: RequestId) -> None:
         self._notify_quietly("notifications/cancelled", {"requestId": request_id})
 
-    def _dispatch(self, message: Any, has_room: bool) -> ReplyJob | None:
+    def _dispatch(self, message: Any, has_room: bool) -> _ReplyJob | None:
         if refusal := messages.malformed_reply(message):
-            return lambda _: refusal, False
+            return _ready(refusal)
         if not messages.is_request(message):
             self.on_message(message)
             return None
         if message["id"] in self._unanswered:
-            return lambda _: messages.refusal(messages.invalid_request("its id is in use")), False
+            return _ready(messages.refusal(messages.invalid_request("its id is in use")))
         if not has_room or len(self._unanswered) >= MAX_BACKLOG:
-            error = busy("Too many requests are waiting")
-            return lambda _: messages.refusal(error, message["id"]), False
+            return _ready(messages.refusal(busy("Too many requests are waiting"), message["id"]))
         self._remember_session(message["method"], as_object(message.get("params")))
         caller = self._unanswered[message["id"]] = CallerInfo(
             notify=self._notify_quietly,
@@ -149,7 +164,8 @@ class ServerConnection(Endpoint):
             log_level=self._log_level,
         )
         caller.ask = functools.partial(self._ask, caller.cancellation)
-        return functools.partial(self._respond, message, caller), message["method"] in SLOW
+        respond = functools.partial(self._respond, message, caller)
+        return _ReplyJob(respond, is_slow=message["method"] in SLOW)
 
     def _remember_session(self, method: str, params: Json) -> None:
         """Done while reading, since the client may send its next request before our reply."""
@@ -176,23 +192,19 @@ class ServerConnection(Endpoint):
         stays_open = reply is not None and reply.get("result", {}) is None
         return None if stays_open or caller.cancellation.done() else reply
 
-    def _queue(self, jobs: list[ReplyJob], is_batch: bool, admitted_size: int | None) -> None:
+    def _queue(self, jobs: list[_ReplyJob], is_batch: bool, admitted_size: int | None) -> None:
         if admitted_size is None:
             # These are refusals. Writing them here stops our reading if the client does not read.
             self._reply(jobs, is_batch, None)
         else:
-            pool = self._calls if any(is_slow for _, is_slow in jobs) else self._quick_requests
+            pool = self._calls if any(job.is_slow for job in jobs) else self._quick_requests
             pool.post(self._reply, jobs, is_batch, admitted_size)
 
-    def _reply(self, jobs: list[ReplyJob], is_batch: bool, admitted_size: int | None) -> None:
+    def _reply(self, jobs: list[_ReplyJob], is_batch: bool, admitted_size: int | None) -> None:
         if admitted_size is not None:
             self._waiting.release(admitted_size)
-        reply: Json | list[Json] | None
-        if is_batch:
-            reply = messages.batch_replies(make for make, _ in jobs)
-        else:
-            make_reply, _ = jobs[0]
-            reply = make_reply(None)
+        makers = [job.make for job in jobs]
+        reply = messages.batch_replies(makers) if is_batch else makers[0](None)
         if reply:
             with contextlib.suppress(ConnectionLost):
                 self.send(reply)
@@ -248,7 +260,11 @@ class ChangeNotifier:
         if caller.stateless:
             raise RemoteError(f"Method not found: {method}", code=METHOD_NOT_FOUND)
         uris = self._filters.setdefault(_SESSION, {}).setdefault(_URIS, set())
-        (uris.add if method == "resources/subscribe" else uris.discard)(param(params, "uri", str))
+        uri = param(params, "uri", str)
+        if method == "resources/subscribe":
+            uris.add(uri)
+        else:
+            uris.discard(uri)
         return {}
 
     def end(self, stream: RequestId) -> None:

@@ -79,7 +79,6 @@ class Invocation:
     def tool_as_task(self, start: Callable[[Json], Json]) -> Json:
         """Check the arguments and run the tool's `before_task`; then return `start(answers)`."""
         arguments = param(self.params, "arguments", dict, {})
-
         before_task = self.entry.before_task
 
         def prepare(answers: Json) -> Json:
@@ -138,6 +137,7 @@ class Invocation:
 
     def _call(self, arguments: Json, to_result: ToResult, answers: Json) -> Json:
         """Run the function once. Its exceptions pass, so that middleware can catch them."""
+        # Most servers have no site's database, and are spared looking for a transaction.
         if "django.db" in sys.modules or "flask_sqlalchemy" in sys.modules:
             function = self.entry.function.original
             return self._atomically(function, self._result, arguments, to_result, answers)
@@ -149,11 +149,11 @@ class Invocation:
         """`run(*args)`, which calls the user's `function`, in the site's transaction."""
         if not self.wrapping.is_atomic:
             return run(*args)
-        is_open = False
+        has_transaction = False
 
         def inside() -> Json:
-            nonlocal is_open
-            is_open = True
+            nonlocal has_transaction
+            has_transaction = True
             if self.caller.environ is None:
                 return run(*args)
             return in_flask.rolling_back(functools.partial(run, *args))
@@ -161,7 +161,7 @@ class Invocation:
         try:
             return in_django.atomically(function, inside)
         except Exception as error:
-            if is_open or not is_outage(error):
+            if has_transaction or not is_outage(error):
                 raise
             log.error('"%s" cannot begin its transaction', self._name, exc_info=error)
             raise busy("The server cannot use its database. Try again later") from None

@@ -83,11 +83,14 @@ class Methods:
             shown = {**shown, "name": None}
         attributes = caller.span_attributes(as_object(shown.get("_meta")), request_id)
         with telemetry.request_span("server", label, shown, attributes):
-            telemetry.note_result(attributes, result := self._answer(method, params, caller))
+            result = self._answer(method, params, caller)
+            telemetry.note_result(attributes, result)
         return result
 
     def _answer(self, method: str, params: Any, caller: CallerInfo) -> Json:
-        if not isinstance(params := {} if params is None else params, dict):
+        if params is None:
+            params = {}
+        if not isinstance(params, dict):
             raise invalid_params("params is not an object")
         caller.read_meta(method, params)
         handler = (self._stateless if caller.stateless else self._in_session).get(method)
@@ -103,8 +106,8 @@ class Methods:
                 # Never "public": a site may vary or guard any answer by its user.
                 ttl = self._list_ttl_ms if method in _LISTS else 0
                 result |= {"ttlMs": ttl, "cacheScope": "private"}
-            meta = {protocol.META_SERVER_INFO: self._info}
-            result["_meta"] = as_object(result["_meta"]) | meta if "_meta" in result else meta
+            meta = as_object(result.get("_meta"))
+            result["_meta"] = {**meta, protocol.META_SERVER_INFO: self._info}
         return result
 
     def _discover(self, params: Json, caller: CallerInfo) -> Json:

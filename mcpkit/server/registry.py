@@ -225,7 +225,8 @@ class Registry:
 
 def checked_fields(**fields: Any) -> Json:
     """The fields that are not None. One of a wrong type would make clients refuse a whole list."""
-    for name, value in (fields := _present(**fields)).items():
+    fields = _present(**fields)
+    for name, value in fields.items():
         kind, word = (Mapping, "dict") if name == "annotations" else (str, "string")
         if not isinstance(value, kind):
             raise ConfigError(f"The {name} must be a {word}, not {excerpt(repr(value))}.")

@@ -98,12 +98,16 @@ def _missing_capability(question: Json, caller: CallerInfo) -> Json | None:
     declared = caller.capabilities.get(name)
     part = None
     if name == "elicitation":
-        part, declared = params.get("mode", "form"), {"form": {}} if declared == {} else declared
+        part = params.get("mode", "form")
+        if declared == {}:  # a client that names no mode takes forms
+            declared = {"form": {}}
     elif "tools" in params:
         part = "tools"
     if isinstance(declared, dict) and (part is None or part in declared):
         return None
-    return {name: {part: {}} if part and (declared or part != "form") else {}}
+    if not part or (part == "form" and not declared):
+        return {name: {}}
+    return {name: {part: {}}}
 
 
 def check_answer(question: Json, answer: Any) -> None:

@@ -129,8 +129,7 @@ class TaskRunner:
         try:
             # It may have been cancelled while it waited, or been reported as lost.
             _until_stored(lambda: self._confirm(run, claim))
-            change = cancelled if run.cancellation.done() else self._outcome(run, function)
-            self._finish(run, cancelled if run.cancellation.done() else change)
+            self._finish(run, self._outcome(run, function))
         finally:
             in_django.close_connections()  # a user's store may be in the site's database
             self._forget(run)
@@ -142,12 +141,15 @@ class TaskRunner:
         run.is_confirmed = True
 
     def _outcome(self, run: TaskRun, function: Callable[[], Change]) -> Change:
+        if run.cancellation.done():
+            return cancelled
         if run.is_first:
             try:
                 self._records.require_room(run.owner)
             except RemoteError as error:
                 return failure(error.message, error.code, error.data)
-        return function()
+        change = function()
+        return cancelled if run.cancellation.done() else change
 
     def _finish(self, run: TaskRun, change: Change) -> None:
         """Write the outcome, however long the store is down. If it refuses it, record the loss."""

@@ -119,7 +119,7 @@ class TaskMethods:
 
     def cancel(self, params: Json, caller: CallerInfo) -> Json:
         with self._task(params, caller) as record:
-            self._records.change(record, lambda r: cancelled(r) if r["run"] or r["call"] else r)
+            self._records.change(record, _cancelled_if_unfinished)
             self._runner.cancel(params["taskId"])
             return {}
 
@@ -242,15 +242,22 @@ class TaskMethods:
             raise busy(str(error)) from None
 
 
+def _cancelled_if_unfinished(record: Json) -> Json:
+    is_unfinished = record["task"]["status"] in ("working", "input_required")
+    return cancelled(record) if is_unfinished else record
+
+
 def _with_answers(given: Json, run: Json, record: Json) -> Json:
     """The record with the `given` answers. Once none is missing, `run` is the one to go on."""
     questions = record["task"].get("inputRequests", {})
-    if not (new := {key: given[key] for key in questions if key in given}):
+    new = {key: given[key] for key in questions if key in given}
+    if not new:
         return record
     for key, answer in new.items():
         check_answer(questions[key], answer)
     call = {**record["call"], "answers": {**record["call"]["answers"], **new}}
-    if left := {key: question for key, question in questions.items() if key not in new}:
+    left = {key: question for key, question in questions.items() if key not in new}
+    if left:
         return with_status(record, "input_required", call=call, inputRequests=left)
     return with_status(record, "working", run=run, call=call)
 

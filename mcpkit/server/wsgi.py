@@ -125,8 +125,9 @@ class WSGIApplication:
             return _json(reply, 403, self._step_up(caller, caller.scopes_needed))
         if is_busy(reply):
             return _unavailable(reply)
-        code = reply["error"]["code"] if caller.stateless else 0
-        return _json(reply, _STATELESS_STATUS.get(code, 200))
+        if caller.stateless:
+            return _json(reply, _STATELESS_STATUS.get(reply["error"]["code"], 200))
+        return _json(reply)
 
     def _may_stream(self, method: str, entry: Registration, caller: CallerInfo) -> bool:
         """Whether the request will run the entry's function, for a client that takes a stream."""
@@ -196,7 +197,7 @@ def _takes_streams(environ: Environ) -> bool:
 def _json(reply: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     body = encode(reply)
     own = {"Content-Type": "application/json", "Content-Length": str(len(body))}
-    return iter([body]), status, own | headers if headers else own
+    return iter([body]), status, own | (headers or {})
 
 
 def _unavailable(reply: Json) -> Response:
@@ -259,6 +260,7 @@ def _means_the_same(sent: str | None, wanted: str | None) -> bool:
             return encode_value(base64.b64decode(encoded[1], validate=True).decode()) == wanted
         except ValueError:
             return False
+    # A client may write the integer 5 as "5.0".
     return wanted.lstrip("-").isdecimal() and bool(re.fullmatch(rf"{wanted}\.0+", sent))
 
 
