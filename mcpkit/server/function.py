@@ -111,6 +111,7 @@ class Function:
             values = self._load(arguments)
             if self._required_fields and (missing := self._required_fields - values.keys()):
                 raise TypeError(f"'{min(missing)}' is a required property")
+            rounded = arguments if self._is_derived else _as_rounded(arguments, values)
             if self.context_name:
                 values[self.context_name] = Context(caller, answers)
             leading = [values.pop(one.name, one.default) for one in self._positional]
@@ -118,6 +119,8 @@ class Function:
                 self._signature.bind(*leading, **values)
                 if self._limits and (problem := self._limits.problem(arguments)):
                     raise ValueError(problem)
+                if rounded != arguments and (problem := self._validator.problem(rounded)):
+                    raise ValueError(f"as a float, {problem}")
         except (TypeError, *REFUSALS) as error:
             raise InvalidArguments(excerpt(str(error), 300)) from None
         return functools.partial(self.original, *leading, **values)
@@ -237,6 +240,18 @@ def _limits_in(derived: Json) -> Schema | None:
     if is_limited(derived.get("additionalProperties")):
         limits["additionalProperties"] = derived["additionalProperties"]
     return Schema(limits, trusted=True)
+
+
+def _as_rounded(sent: Any, loaded: Any) -> Any:
+    """`sent` with the floats that were loaded from it. Past 2**53, one may break a limit."""
+    if type(sent) is int and type(loaded) is float:
+        return loaded
+    if isinstance(sent, list) and isinstance(loaded, list | tuple) and len(sent) == len(loaded):
+        return list(map(_as_rounded, sent, loaded))
+    if isinstance(sent, dict):
+        members = loaded if isinstance(loaded, dict) else getattr(loaded, "__dict__", {})
+        return {name: _as_rounded(item, members.get(name)) for name, item in sent.items()}
+    return sent
 
 
 def _needs_wrapping(view: SchemaView) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,13 +19,19 @@ MAX_BATCH = 1000
 _MAX_BATCH_REPLY_BYTES = 16 * 1024 * 1024
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+def _number(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text[:20]} is not a finite number")
+    if abs(number) >= 2**53:
+        # A long id or amount that was written with ".0" must not become its neighbour.
+        whole = re.fullmatch(r"(-?[0-9]+)\.0+", text)
+        if whole and int(whole[1]) != number:
+            return int(whole[1])
     return number
 
 
-_decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
+_decode = json.JSONDecoder(parse_constant=_number, parse_float=_number).decode
 
 
 def parse(data: bytes | bytearray) -> Any:

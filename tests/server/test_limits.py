@@ -42,7 +42,7 @@ class Dog(TypedDict):
     kind: Literal["dog"]
 
 
-def serving(hint):
+def serving(hint, **options):
     """A client of a tool with one parameter, and the values that the tool got."""
     got, server = [], mcpkit.Server("s")
 
@@ -50,7 +50,7 @@ def serving(hint):
         got.append(value)
 
     take.__annotations__["value"] = hint
-    server.tool(take)
+    server.tool(take, **options)
     return mcpkit.Client(server, validate=False), got
 
 
@@ -96,6 +96,29 @@ def test_a_limit_is_published_and_enforced(hint, published, good, bad):
         with pytest.raises(mcpkit.ToolError, match="value"):
             client.call("take", {"value": bad})
     assert len(got) == 1
+
+
+@pytest.mark.parametrize(
+    ("limit", "good", "bad"),
+    [
+        ({"exclusiveMaximum": 2**53 + 4}, 2**53 + 1, 2**53 + 3),
+        ({"maximum": 2**53 + 3}, 2**53 + 2, 2**53 + 3),
+        ({"exclusiveMinimum": 1e20}, 10**21, 10**20 + 1),
+        ({"multipleOf": 3}, 3 * 2**53, 2**53 + 1),
+    ],
+)
+@pytest.mark.parametrize("is_given", [True])
+def test_an_integer_that_a_float_rounds_past_its_limit_is_refused(limit, good, bad, is_given):
+    if is_given:
+        schema = {"type": "object", "properties": {"value": {"items": limit}}}
+        client, got = serving(list[float], input_schema=schema)
+    else:
+        client, got = serving(list[Annotated[float, limit]])
+    with client:
+        client.call("take", {"value": [good]})
+        with pytest.raises(mcpkit.ToolError, match="as a float"):
+            client.call("take", {"value": [bad]})
+    assert got == [[float(good)]]
 
 
 def test_a_dataclass_gets_the_defaults_within_field():

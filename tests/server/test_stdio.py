@@ -130,6 +130,11 @@ def test_blank_lines_crlf_a_bom_and_stray_messages_are_let_pass(pipe):
     assert pipe.ask(b"\xef\xbb\xbf" + json.dumps(PING).encode() + b"\r") == PONG
 
 
+def test_a_long_integer_written_with_a_point_is_not_rounded(pipe):
+    sent = json.dumps(call("add", a="X", b=0)).replace('"X"', f"{2**53 + 1}.0")
+    assert pipe.ask(sent.encode())["result"]["structuredContent"] == {"result": 2**53 + 1}
+
+
 def test_a_batch_is_answered_as_one(pipe):
     replies = pipe.ask([PING, cancel(99), call("add", 2, a=1, b=2), 7])
     assert [reply.get("id") for reply in replies] == ["ping", 2, None]
