@@ -60,12 +60,32 @@ def test_a_full_pool_holds_up_only_calls(tmp_path):
     assert not journals[2].exists()
 
 
-def test_it_answers_what_it_has_and_exits_when_stdin_ends_though_a_tool_is_stuck(tmp_path):
+def test_it_answers_what_it_has_when_stdin_ends_though_a_tool_is_stuck(tmp_path):
     with piped() as pipe:
         pipe.send(call("hold", journal=str(tmp_path / "held")))
         eventually((tmp_path / "held").exists)
-        output, _ = pipe.process.communicate(json.dumps(call("add", 2, a=1, b=2)).encode())
-    assert (json.loads(output)["id"], pipe.process.returncode) == (2, 0)
+        pipe.process.stdin.write(json.dumps(call("add", 2, a=1, b=2)).encode())  # with no newline
+        pipe.process.stdin.close()
+        assert pipe.read()["id"] == 2
+
+
+IMPATIENT = """
+import functools
+from mcpkit.concurrency.workers import Pool
+from mcpkit.server import stdio
+from tests.server.sample import server
+
+stdio._GRACE_SECONDS = 0.01
+Pool.close = functools.partialmethod(Pool.close, timeout=0.01)
+server.run()
+"""
+
+
+def test_it_exits_when_stdin_ends_though_a_tool_is_stuck(tmp_path):
+    with piped([sys.executable, "-c", IMPATIENT], cwd=ROOT) as pipe:
+        pipe.send(call("hold", journal=str(tmp_path / "held")))
+        eventually((tmp_path / "held").exists)
+        assert (pipe.process.communicate(), pipe.process.returncode) == ((b"", b""), 0)
 
 
 def test_ctrl_c_ends_it_quietly():
