@@ -39,37 +39,48 @@ _LOCK_SECONDS = 4 * EXCHANGE_SECONDS
 _SAVE_RETRY = Retry(attempts=ENDLESS, backoff=0.05, max_backoff=0.5)
 
 
-def holder(settings: Settings) -> Json:
-    """As much of `who` as the settings tell, for a cassette's replay, which has no login."""
-    known = {"client": settings.client_id, "user": settings.user, "file": settings.token_file}
-    if settings.assertion and not callable(settings.assertion):
-        return {**known, "assertion": str(settings.assertion)}
-    return known
+class OAuthAuthenticator:
+    """What the rest of mcpkit asks of an `OAuth` or a `UserOAuth`. `authenticator_of` gives it."""
 
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
 
-def who(settings: Settings, url: str, deadline: Deadline, options: HTTPKeywords) -> Json | None:
-    """JSON data that is the same in every process and after every refresh. None is nobody.
+    def bind(self, url: str, http: HTTPSession) -> Authorizer:
+        return Authorizer(self._settings, url, http)
 
-    It reads the stored login. If there is none it logs in, as the call that follows would, so it
-    may block, and raise whatever a call raises. `options` are the client's.
-    """
-    known: Json = {"client": settings.client_id, "user": settings.user}
-    if settings.assertion and settings.user is None:
-        return {**known, "account": account_of(read_assertion(settings, shown(url)))}
-    if settings.assertion:
+    def holder(self) -> Json:
+        """As much of `who` as the settings tell, for a cassette's replay, which has no login."""
+        settings = self._settings
+        known = {"client": settings.client_id, "user": settings.user, "file": settings.token_file}
+        if settings.assertion and not callable(settings.assertion):
+            return {**known, "assertion": str(settings.assertion)}
         return known
-    with _session(url, options) as http:
-        authorizer = Authorizer(settings, http.url, http)
-        login = authorizer.stored_login()
-        if not login and (settings.login != "never" or authorizer.cache.may_have_login()):
-            login = authorizer.ensure_login(_challenge(http, url, deadline), deadline)
-    if login is None:
-        return None
-    if settings.is_service:
-        return known
-    if settings.user is not None and not names_subject(login.owner()):
-        return known  # The application's ID for the user lasts from one login to the next.
-    return {**known, "account": login.owner()}
+
+    def who(self, url: str, deadline: Deadline, options: HTTPKeywords) -> Json | None:
+        """For whom calls to `url` are made, the same in every process and after every refresh.
+
+        None is nobody. It reads the stored login. If there is none it logs in, as the call that
+        follows would, so it may block, and raise whatever a call raises. `options` are the
+        client's.
+        """
+        settings = self._settings
+        known: Json = {"client": settings.client_id, "user": settings.user}
+        if settings.assertion and settings.user is None:
+            return {**known, "account": account_of(read_assertion(settings, shown(url)))}
+        if settings.assertion:
+            return known
+        with _session(url, options) as http:
+            authorizer = Authorizer(settings, http.url, http)
+            login = authorizer.stored_login()
+            if not login and (settings.login != "never" or authorizer.cache.may_have_login()):
+                login = authorizer.ensure_login(_challenge(http, url, deadline), deadline)
+        if login is None:
+            return None
+        if settings.is_service:
+            return known
+        if settings.user is not None and not names_subject(login.owner()):
+            return known  # The application's ID for the user lasts from one login to the next.
+        return {**known, "account": login.owner()}
 
 
 def log_in(settings: Settings, url: str, options: HTTPKeywords) -> None:

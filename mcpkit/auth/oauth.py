@@ -19,9 +19,10 @@ from mcpkit.storage.records import StoreOption, open_store
 from mcpkit.transports.keywords import HTTPKeywords, Unpack
 from mcpkit.types import Json
 from mcpkit.wire.http import HTTPSession
+from mcpkit.wire.identity import LoginAuth
 
 
-class OAuth:
+class OAuth(LoginAuth):
     """Logs in when a server asks, and keeps the tokens fresh: ``connect(url, auth=OAuth())``.
 
     It holds nothing but these settings, so one can serve many clients, threads and processes.
@@ -191,18 +192,21 @@ class OAuth:
         client = f", client_id={settings.client_id!r}" if settings.client_id else ""
         return f"OAuth(login={settings.login!r}{client})"
 
+    def _authenticator(self) -> actions.OAuthAuthenticator:
+        return actions.OAuthAuthenticator(self._settings)
+
     def _bind(self, url: str, http: HTTPSession) -> Authorizer:
         return Authorizer(self._settings, url, http)
 
     def _who(self, url: str, deadline: Deadline, options: HTTPKeywords) -> Json | None:
         """For whom calls to `url` are made: see `actions.who`."""
-        return actions.who(self._settings, url, deadline, options)
+        return self._authenticator().who(url, deadline, options)
 
     def _holder(self) -> Json:
-        return actions.holder(self._settings)
+        return self._authenticator().holder()
 
 
-class UserOAuth:
+class UserOAuth(LoginAuth):
     """What `OAuth.for_user` gives. Two are equal if their settings and their user are.
 
     It pickles. The `options` of its methods are those of `OAuth.log_in`.
@@ -269,15 +273,18 @@ class UserOAuth:
     def __repr__(self) -> str:
         return f"OAuth(login={self._shared.login!r}).for_user({self.user!r})"
 
+    def _authenticator(self) -> actions.OAuthAuthenticator:
+        return actions.OAuthAuthenticator(self._own_settings())
+
     def _bind(self, url: str, http: HTTPSession) -> Authorizer:
         return Authorizer(self._own_settings(), url, http)
 
     def _who(self, url: str, deadline: Deadline, options: HTTPKeywords) -> Json | None:
         """For whom calls to `url` are made: see `actions.who`."""
-        return actions.who(self._own_settings(), url, deadline, options)
+        return self._authenticator().who(url, deadline, options)
 
     def _holder(self) -> Json:
-        return actions.holder(self._own_settings())
+        return self._authenticator().holder()
 
     def _own_settings(self) -> Settings:
         return dataclasses.replace(self._shared, user=str(self.user))

@@ -80,9 +80,9 @@ class Credentials(Protocol):
 
 
 class Authenticator(Protocol):
-    """An `auth=` object that makes requests of its own, which a requests auth cannot."""
+    """What stands behind a `LoginAuth`. Unlike a requests auth, it makes requests of its own."""
 
-    def _bind(self, url: str, http: HTTPSession) -> Credentials:
+    def bind(self, url: str, http: HTTPSession) -> Credentials:
         """Called once per session and process, and must not block.
 
         `http` has the session's settings without `auth`, and is closed with it.
@@ -93,7 +93,7 @@ class HTTPSession:
     """Kept-alive connections to the server at `url`, for any number of threads.
 
     `options` are those in `HTTP_OPTIONS`, and mean what they do in requests; `verify` may also be
-    an SSLContext, and `auth` an `Authenticator`. A request to another origin gets the TLS and
+    an SSLContext, and `auth` a `LoginAuth`. A request to another origin gets the TLS and
     proxy settings, but never the headers, auth or cookies. Making a session starts nothing, and
     a forked child gets connections of its own. An `identity` is applied on top of the options.
 
@@ -293,7 +293,7 @@ class HTTPSession:
                 for_login = copy.copy(self)
                 for_login._settings = self._settings.without_authenticator()
                 for_login._senders = {}
-                self.credentials = self._settings.authenticator._bind(self.url, for_login)
+                self.credentials = self._settings.authenticator.bind(self.url, for_login)
             return self.credentials
 
     def _finish(self, token: CancelToken) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mcpkit.errors import ConfigError
 from mcpkit.protocol.headers import checked_headers
 from mcpkit.text import excerpt
-from mcpkit.wire.identity import Identity, checked_auth
+from mcpkit.wire.identity import Identity, authenticator_of, checked_auth
 
 if TYPE_CHECKING:
     from mcpkit.wire.sockets import CancelToken
@@ -91,12 +91,8 @@ class HTTPSettings:
         return new
 
     def _set_auth(self, auth: Any) -> None:
-        self.auth: Any = None
-        self.authenticator: Any = None
-        if hasattr(auth, "_bind"):
-            self.authenticator = auth
-        else:
-            self.auth = auth
+        self.authenticator = authenticator_of(auth)
+        self.auth = None if self.authenticator else auth
 
 
 def _checked_session(session: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import copy
 import re
 from collections.abc import Iterable, Mapping
@@ -139,6 +140,21 @@ class Identity:
         return f"<Identity {self._hash % 2**64:016x}>"
 
 
+class LoginAuth(abc.ABC):
+    """The base of `OAuth` and `UserOAuth`: an ``auth=`` that makes requests of its own."""
+
+    @abc.abstractmethod
+    def _authenticator(self) -> Any:
+        """The `Authenticator` that does its work. Users do not see it."""
+
+
+def authenticator_of(auth: object) -> Any:
+    """The `Authenticator` (http.py) behind a `LoginAuth`. None for any other ``auth=``."""
+    if hasattr(auth, "_bind") and not isinstance(auth, LoginAuth):
+        return type("Earlier", (), {"bind": auth._bind})
+    return auth._authenticator() if isinstance(auth, LoginAuth) else None
+
+
 def is_name(user: object) -> bool:
     """Whether `user` is text or an integer, and not an object for an in-process server."""
     return isinstance(user, str | int) and not isinstance(user, bool)
@@ -156,7 +172,7 @@ def checked_auth(auth: Any) -> Any:
         return tuple(auth)
     if isinstance(auth, type):
         raise ConfigError(f"auth= takes an object: write {auth.__name__}(...).")
-    if auth is None or callable(auth) or hasattr(auth, "_bind"):
+    if auth is None or callable(auth) or isinstance(auth, LoginAuth) or hasattr(auth, "_bind"):
         return auth
     raise ConfigError(
         "auth= takes mcpkit.OAuth(), a (user, password) pair or a requests auth. "

@@ -93,7 +93,7 @@ class WebSocket:
 
     @property
     def credentials(self) -> Credentials | None:
-        """Those that the handshake used, if ``auth=`` is an `Authenticator`."""
+        """Those that the handshake used, if ``auth=`` is a `LoginAuth`."""
         return self._http.credentials
 
     def open(self, deadline: Deadline) -> None:

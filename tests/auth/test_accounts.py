@@ -8,6 +8,7 @@ import pytest
 
 import mcpkit
 from mcpkit.deadline import Deadline
+from mcpkit.wire.identity import authenticator_of
 from tests.support.authority import approve
 from tests.support.stores import DictStore
 
@@ -16,7 +17,7 @@ from tests.support.stores import DictStore
 def who(server):
     def who(auth=None, **settings):
         auth = auth or pickle.loads(pickle.dumps(mcpkit.OAuth(**settings)))
-        return auth._who(server.url, Deadline(60), {})
+        return authenticator_of(auth).who(server.url, Deadline(60), {})
 
     return who
 

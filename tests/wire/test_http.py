@@ -25,6 +25,7 @@ from mcpkit.deadline import Deadline
 from mcpkit.retry import Attempts
 from mcpkit.wire import http_adapter, sockets
 from mcpkit.wire.http import HTTPSession, Upload
+from mcpkit.wire.identity import LoginAuth
 from mcpkit.wire.sockets import CancelToken
 from tests.support.scripted_http import (
     Authority,
@@ -461,13 +462,16 @@ def test_auth_that_answers_a_challenge_by_itself_works(server, session):
     assert post(session(server.url, auth=requests.auth.HTTPDigestAuth("me", "pw")), json={}).ok
 
 
-class Tokens:
+class Tokens(LoginAuth):
     """An authenticator whose every challenge brings a new token."""
 
     count = 0
     login_has_ended = False
 
-    def _bind(self, url, http):
+    def _authenticator(self):
+        return self
+
+    def bind(self, url, http):
         self.http = http
         return self
 
