@@ -36,8 +36,7 @@ def test_browser_opens_once_and_later_clients_reuse_the_login(call, authority, b
     assert query(page)["resource"] == server.url
     assert authority.grants == ["authorization_code"]
     assert authority.asked("/register")[0]["application_type"] == "native"
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(callback_address(page))
+    socket.create_server(callback_address(page)).close()  # which fails if the login still listens
 
 
 def test_without_auth_a_401_says_how_to_log_in(server, browser):

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-import shutil
+import re
 
 import jwt
 import pytest
@@ -15,11 +15,11 @@ SAMPLES = json.loads((ROOT / "tests/samples/login-pickles-0.2.json").read_text("
 
 
 @pytest.fixture
-def load(tmp_path):
+def load(tmp_path, server):
     """The samples' home folder and address are moved to this test's."""
 
-    def load(name, address="https://example.com"):
-        text = SAMPLES[name].replace("https://example.com", address)
+    def load(name):
+        text = SAMPLES[name].replace("https://example.com", server.origin)
         text = text.replace("V/home/sample", f"V{tmp_path}").replace("Vhome\n", "V.\n")
         return pickle.loads(text.replace("Vsample\n", f"V{tmp_path}\n").encode("latin-1"))
 
@@ -41,8 +41,9 @@ def test_oauth(load, server, authority, tmp_path, name):
         assert client.call("read").text == "read"
 
 
-def test_boss(load, tmp_path):
-    shutil.copy(ROOT / "tests/boss/samples/current.mcpboss.config", tmp_path / ".mcpboss.config")
-    assert load("boss config", "http://127.0.0.1:1").token() == "sample-access"
+def test_boss(load, server, tmp_path):
+    saved = (ROOT / "tests/boss/samples/current.mcpboss.config").read_text("utf-8")
+    (tmp_path / ".mcpboss.config").write_text(re.sub(r"http://[\d.:]+", server.origin, saved))
+    assert load("boss config").token() == "sample-access"
     with load("boss") as boss:
         assert boss.config.token() == "key"

@@ -14,13 +14,13 @@ def harness(tmp_path):
 
 
 @pytest.fixture
-def config(tmp_path, harness, monkeypatch):
+def config(tmp_path, harness, monkeypatch, refusing_url):
     monkeypatch.delenv("UNSET", raising=False)
     command, *args = harness.target
     servers = {
         "good": {"command": command, "args": args, "env": {"A": "1"}, "disabledTools": ["pid"]},
         "blocked": {"command": command, "args": args, "env": {"A": "${UNSET}"}},
-        "remote": {"url": "http://127.0.0.1:1/mcp"},
+        "remote": {"url": refusing_url},
         "off": {"command": command, "disabled": True},
     }
     (path := tmp_path / "servers.json").write_text(json.dumps({"mcpServers": servers}))

@@ -264,8 +264,8 @@ def test_a_key_for_a_blocked_server_names_the_cause_and_keeps_its_record(write, 
 
 
 @pytest.mark.parametrize("headers", [{"a": None}, {"a": {"X-Team": "1"}, "b": None}])
-def test_a_failed_look_up_of_headers_does_not_act_with_the_files_own(write, headers):
-    entry = {"url": "http://127.0.0.1:1", "headers": {"Authorization": "Bearer service"}}
+def test_a_failed_look_up_of_headers_does_not_act_with_the_files_own(write, refusing_url, headers):
+    entry = {"url": refusing_url, "headers": {"Authorization": "Bearer service"}}
     path = write("a.json", {"mcpServers": {"a": entry, "b": entry}})
     with pytest.raises(ConfigError, match="a dict for each server"):
         from_config(path, headers=headers)
@@ -277,14 +277,13 @@ def test_a_named_credential_is_not_joined_by_the_saved_login():
     assert "auth" in with_saved_login("http://127.0.0.1:1", {"headers": options["headers"]})
 
 
-def test_a_client_secret_with_no_issuer_is_not_given_to_several_servers(write, tmp_path):
-    servers = {"a": {"url": "http://127.0.0.1:1"}, "b": {"url": "http://127.0.0.1:2"}}
-    path = write("a.json", {"mcpServers": servers})
+def test_a_client_secret_with_no_issuer_is_not_given_to_several_servers(two_origins, tmp_path):
+    path, _ = two_origins
     auth = mcpkit.OAuth(
         login="web",
         client_id="app",
         client_secret="hush",
-        redirect_uri="http://127.0.0.1:3/back",
+        redirect_uri="https://app.invalid/back",
         store=tmp_path / "logins.db",
     )
     with pytest.raises(ConfigError, match="auth= would go to several servers"):

@@ -31,7 +31,6 @@ from tests.support.scripted_http import (
     Authority,
     Request,
     Scripted,
-    free_port,
     proxy,
     unanswered_port,
 )
@@ -50,6 +49,14 @@ def slow_to_idle(monkeypatch):
 @pytest.fixture
 def server(keep):
     return keep(Scripted())
+
+
+@pytest.fixture
+def refusing_port(keep):
+    """A port that the test holds, and on which nothing listens."""
+    held = keep(socket.socket())
+    held.bind(("127.0.0.1", 0))
+    return held.getsockname()[1]
 
 
 @pytest.fixture
@@ -141,7 +148,7 @@ def stalling_url(request, keep, monkeypatch):
             return resolve(*args) if args[-1] == socket.AI_NUMERICHOST else over.wait() and []
 
         monkeypatch.setattr(socket, "getaddrinfo", stall)
-        return "http://localhost:9"
+        return f"http://localhost:{listener.getsockname()[1]}"
     if request.param == "connecting":  # a full backlog leaves the next attempt unanswered
         listener.listen(0)
         keep(socket.create_connection(listener.getsockname()))
@@ -162,13 +169,15 @@ def test_stall_before_sending_ends_with_close(session, stalling_url):
         assert isinstance(outcome.result(), mcpkit.ClientClosed)
 
 
-def test_next_address_is_tried_beside_one_that_does_not_answer(server, session, keep, monkeypatch):
+def test_next_address_is_tried_beside_one_that_does_not_answer(
+    server, session, keep, monkeypatch, refusing_port
+):
     (silent := keep(unanswered_port())).listen(0)
     keep(socket.create_connection(silent.getsockname()))
-    places = [("127.0.0.1", free_port()), silent.getsockname(), server.server_address]
+    places = [("127.0.0.1", refusing_port), silent.getsockname(), server.server_address]
     addresses = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", place) for place in places]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: addresses)
-    assert post(session("http://localhost")).ok
+    assert post(session(f"http://localhost:{server.server_port}")).ok
 
 
 def test_another_thread_can_cancel_and_learns_whether_it_was_sent(server, http):
@@ -196,8 +205,8 @@ def test_late_cancel_spares_the_next_user_of_the_connection(server, http):
 # What failures mean.
 
 
-def test_refused_connection_sent_nothing_and_shows_no_secret(session):
-    error = failure(session(f"http://me:hunter2@127.0.0.1:{free_port()}/mcp?key=hunter2"))
+def test_refused_connection_sent_nothing_and_shows_no_secret(session, refusing_port):
+    error = failure(session(f"http://me:hunter2@127.0.0.1:{refusing_port}/mcp?key=hunter2"))
     assert (type(error), error.transient, error.outcome_unknown) == (
         mcpkit.ConnectFailed,
         True,
@@ -256,7 +265,9 @@ def test_server_that_ends_its_side_but_reads_on_may_have_run_the_request(server,
     eventually(lambda: len(server.seen) == 2)
 
 
-def test_adapter_that_sends_by_its_own_means_leaves_the_outcome_unknown(server, session):
+def test_adapter_that_sends_by_its_own_means_leaves_the_outcome_unknown(
+    server, session, refusing_port
+):
     class Detour(HTTPAdapter):
         def send(self, request, **options):
             with contextlib.closing(HTTPAdapter()) as other:
@@ -271,7 +282,7 @@ def test_adapter_that_sends_by_its_own_means_leaves_the_outcome_unknown(server, 
     assert failure(session(server.url, session=own)).outcome_unknown and len(server.seen) == 1
     own.mount("http://", Logging())
     assert failure(session(server.url, session=own)).outcome_unknown and len(server.seen) == 2
-    assert not failure(session(f"http://127.0.0.1:{free_port()}", session=own)).outcome_unknown
+    assert not failure(session(f"http://127.0.0.1:{refusing_port}", session=own)).outcome_unknown
 
 
 @pytest.mark.parametrize("secure", [False, True], ids=["forwarded", "tunnelled"])
@@ -535,7 +546,9 @@ def test_adapter_of_another_kind_is_used_as_it_is(server, session):
     assert post(session(server.url, session=own)).json() == [2]
 
 
-def test_private_ca_is_trusted_in_each_way_and_not_otherwise(session, keep, tmp_path, monkeypatch):
+def test_private_ca_is_trusted_in_each_way_and_not_otherwise(
+    server, session, keep, tmp_path, monkeypatch
+):
     authority = Authority(tmp_path)
     url = keep(Scripted(tls=authority.server)).url
     error = failure(session(url))
@@ -545,7 +558,7 @@ def test_private_ca_is_trusted_in_each_way_and_not_otherwise(session, keep, tmp_
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())
     for options in {"verify": authority.file}, {"verify": context}, {"session": own}:
         assert post(session(url, **options)).ok
-        assert session("http://127.0.0.1:9", **options).fetch("GET", url, Deadline(30)).ok
+        assert session(server.url, **options).fetch("GET", url, Deadline(30)).ok
     assert len(context.get_ca_certs()) == 1
     with pytest.warns(Warning, match="Unverified"):
         assert post(session(url, verify=False)).ok
@@ -621,13 +634,14 @@ def test_every_error_that_involves_a_proxy_names_it(server, session, keep, scrip
     assert f"through the proxy 127.0.0.1:{middle.server_port}" in text and "hunter2" not in text
 
 
-def test_dead_proxy_is_named_as_the_cause(server, session):
-    error = failure(session(server.url, proxies={"http": f"http://p:pw@127.0.0.1:{free_port()}"}))
+def test_dead_proxy_is_named_as_the_cause(server, session, refusing_port):
+    error = failure(session(server.url, proxies={"http": f"http://p:pw@127.0.0.1:{refusing_port}"}))
     assert "through the proxy" in str(error) and not error.outcome_unknown
 
 
-def test_malformed_proxy_does_not_show_its_password(server, session):
-    error = failure(session(server.url, proxies={"http": "http://me:hunter2/x@127.0.0.1:1"}))
+def test_malformed_proxy_does_not_show_its_password(server, session, monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [])  # however it is read, it is nowhere
+    error = failure(session(server.url, proxies={"http": "http://me:hunter2/x@proxy.invalid"}))
     assert "%2F" in str(error) and "hunter2" not in str(error) and not error.transient
 
 
