@@ -71,7 +71,8 @@ def from_config(
     for name, given in options_by_server(listed, {**options}).items():
         settings = listed[name]
         problem = settings.get("error") or _unmet_need(name, path, settings, given, unsandboxed)
-        if limit := tool_limit(name, settings):
+        limit = tool_limit(name, settings)
+        if limit:
             limits.append(limit)
             given = _with_middleware(given, limit)
         clients[name] = _client(name, path, settings, given, problem)

@@ -72,10 +72,8 @@ def detect_dialect(path: Path, document: Json, entries: Json) -> Dialect:
         return _COPILOT
     if re.match(r"\.mcp\.json|\.claude\.json|claude.?code", name) or folder == ".claude-plugin":
         return _CLAUDE_CODE
-    if folder in (".cursor", ".vscode", "windsurf") or document.keys() & {
-        "amp.mcpServers",
-        "servers",
-    }:
+    is_editors_folder = folder in (".cursor", ".vscode", "windsurf")
+    if is_editors_folder or document.keys() & {"amp.mcpServers", "servers"}:
         return _USUAL
     if isinstance(document.get("mcpServers"), list):
         return _CONTINUE

@@ -140,7 +140,8 @@ def _yaml(text: str, path: Path) -> Any:
         import yaml
 
     # YAML takes a no-break space for a letter, and then fails on a later line, or not at all.
-    if found := re.search(r"^[ -]*(\w[\w-]*:)?\xa0", text, re.MULTILINE):
+    found = re.search(r"^[ -]*(\w[\w-]*:)?\xa0", text, re.MULTILINE)
+    if found:
         raise _yaml_error("A space is missing", text, found.end() - 1)
     count = itertools.count(1)
 

@@ -31,9 +31,11 @@ class Limits:
 
     def add_to(self, name: str, settings: Json) -> None:
         """Add the tools that are denied, and the need for a sandbox, to a server's settings."""
-        if denied := self._denied_tools(name):
+        denied = self._denied_tools(name)
+        if denied:
             settings["deny"] = [*settings.get("deny", ()), *denied]
-        if permissions := [*self._opencode_permissions(), *self._zed_permissions(name)]:
+        permissions = [*self._opencode_permissions(), *self._zed_permissions(name)]
+        if permissions:
             settings["permissions"] = permissions
         # Gemini starts its servers inside its own sandbox.
         sandbox = as_object(self._document.get("tools")).get("sandbox")
@@ -99,6 +101,8 @@ class Limits:
 
     def _opencode_permissions(self) -> list[Permissions]:
         """The lists that deny anything. They match ``<server>_<tool>``."""
+        if "mcp" not in self._document or "mcpServers" in self._document:
+            return []  # It is another program's file, in which these keys mean something else.
         switches = as_object(self._document.get("tools"))
         permission = self._document.get("permission")
         if isinstance(permission, str):
@@ -118,8 +122,6 @@ class Limits:
             by_tool,
             [(pattern.removesuffix(":*"), allows) for pattern, allows in policies],
         ]
-        if "mcp" not in self._document or "mcpServers" in self._document:
-            return []  # another program's "tools"
         return [rules for rules in lists if not all(allows for _, allows in rules)]
 
     def _amp_rejects(self, settings: Json) -> bool:

@@ -104,7 +104,8 @@ def read_config(
         except ConfigError as error:
             servers[name] = {}
             variables.problems.append(str(error))
-        if problems := " ".join(dict.fromkeys(variables.problems)):
+        problems = " ".join(dict.fromkeys(variables.problems))
+        if problems:
             servers[name]["error"] = blocked_message(name, file, problems)
     return servers
 
@@ -121,12 +122,13 @@ def _entries(file: Path, document: Json) -> Json:
     sections = [
         (key, part[key]) for part in (document, mcp, here) for key in _SECTIONS if key in part
     ]
-    if direct := {name: entry for name, entry in mcp.items() if _is_opencode_entry(entry)}:
+    direct = {name: entry for name, entry in mcp.items() if _is_opencode_entry(entry)}
+    if direct:
         sections.insert(0, ("mcp", direct))
     if not sections and document and all(map(_is_entry, document.values())):
         return document
     if not sections:
-        near = suggestion("mcpServers", document) and " Check the spelling of its keys."
+        near = " Check the spelling of its keys." if suggestion("mcpServers", document) else ""
         raise ConfigError(f"{file} lists no servers: it has none of {', '.join(_SECTIONS)}.{near}")
     entries: Json = {}
     for key, section in sections:
@@ -158,9 +160,10 @@ def _by_name(file: Path, key: str, section: object) -> Json:
 
 def _with_timeouts(fields: object, defaults: Json) -> object:
     """OpenCode has time-outs for all servers, which an entry may replace one by one."""
-    if defaults and isinstance(fields, dict) and isinstance(own := fields.get("timeout", {}), dict):
-        return {**fields, "timeout": defaults | own}
-    return fields
+    if not (defaults and isinstance(fields, dict)):
+        return fields
+    own = fields.get("timeout", {})
+    return {**fields, "timeout": defaults | own} if isinstance(own, dict) else fields
 
 
 def _names(value: object) -> set[str]:

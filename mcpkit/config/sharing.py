@@ -27,7 +27,8 @@ def options_by_server(servers: Mapping[str, Json], options: Json) -> dict[str, J
         # None may be a failed look-up, which must not act with the file's own credentials.
         if name != "auth" and not all(isinstance(value, Mapping) for value in given.values()):
             raise ConfigError(f"By server id, {name}= takes a dict for each server.")
-    if secret := _secret_for_several(servers, shared):
+    secret = _secret_for_several(servers, shared)
+    if secret:
         raise ConfigError(
             f"{secret} would go to several servers: {ids}. Take one server, with servers=[...] or "
             'as the command\'s TARGET, or give it by id, as in headers={"id": {...}}.'

@@ -25,7 +25,8 @@ class ToolLimit:
         return id != self.id or self._allows(tool)
 
     def __call__(self, call: Call, send: Callable[[Call], Json]) -> Json:
-        if call.method == "tools/call" and not self._allows(tool := str(call.params.get("name"))):
+        tool = str(call.params.get("name"))
+        if call.method == "tools/call" and not self._allows(tool):
             raise UnknownTool(
                 f'"{call.server}" may not be asked for "{excerpt(tool)}": its config file rules '
                 "it out.",

@@ -57,9 +57,11 @@ class Variables:
 
     def environment(self, name: str) -> str:
         """The value of one of our environment variables, which must be set."""
-        if (value := getenv(name)) is None:
+        value = getenv(name)
+        if value is None:
             self.problems.append(f"The variable {excerpt(name)} is not set.")
-        return f"${{{name}}}" if value is None else value
+            return f"${{{name}}}"
+        return value
 
     def path(self, text: str, base: Path | None = None) -> Path:
         """A relative path starts at `base`, or else at the workspace."""
@@ -88,7 +90,8 @@ class Variables:
             return str(_plugin_data(self._root))
         if reference in self._built_in:
             return self._built_in[reference]
-        if variable := _ENVIRONMENT.fullmatch(reference):
+        variable = _ENVIRONMENT.fullmatch(reference)
+        if variable:
             name, default = variable["name"], variable["default"]
             if default is None:
                 return self.environment(name)

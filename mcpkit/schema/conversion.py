@@ -86,9 +86,10 @@ def _number(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError(f"{excerpt(text, 20)} is not a JSON number")
-    if abs(number) >= 2**53 and (whole := re.fullmatch(_INTEGER, text)):
-        return int(whole[1])  # a long id that was written with ".0" would be rounded
-    return number
+    if abs(number) < 2**53:
+        return number
+    whole = re.fullmatch(_INTEGER, text)  # a long id that was written with ".0" would be rounded
+    return int(whole[1]) if whole else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
@@ -111,7 +112,8 @@ def _read(text: str, view: SchemaView) -> Any:
 def _parse_loosely(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if whole := re.fullmatch(_INTEGER, text):
+    whole = re.fullmatch(_INTEGER, text)
+    if whole:
         return int(whole[1])  # not by way of a float, which would round a long id
     if re.fullmatch(_NUMBER, text):
         return _number(text)

@@ -110,7 +110,8 @@ def broken_part(schema: Any) -> str | None:
     todo, seen = [(root, _meta_schemas().resolver_with_root(root))], set()
     while todo:
         resource, resolver = todo.pop()
-        if not isinstance(part := resource.contents, dict) or id(part) in seen:
+        part = resource.contents
+        if not isinstance(part, dict) or id(part) in seen:
             continue
         seen.add(id(part))
         todo += ((inner, resolver.in_subresource(inner)) for inner in resource.subresources())
@@ -131,7 +132,8 @@ def broken_part(schema: Any) -> str | None:
 
 
 def _check_clock() -> None:
-    if state := _current.get(None):
+    state = _current.get(None)
+    if state:
         state.budget.check_clock()
 
 
@@ -307,7 +309,8 @@ def _follow_once(stock: Any, validator: Any, target: str, value: Any, schema: An
     followed, key = _current.get().followed, (id(schema), id(value))
     if key not in followed:  # the value is kept, so that its id is not reused
         followed[key] = value, next(stock(validator, target, value, schema), None)
-    if error := followed[key][1]:
+    error = followed[key][1]
+    if error:
         yield ValidationError.create_from(error)  # a copy, as its path will grow
 
 
@@ -341,9 +344,12 @@ def _canonical(value: Any) -> str:
     return json.dumps(_whole_numbers(json.dumps(value, default=repr)), sort_keys=True)
 
 
-_whole_numbers = json.JSONDecoder(
-    parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number
-).decode
+def _whole_if_it_is(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+_whole_numbers = json.JSONDecoder(parse_float=_whole_if_it_is).decode
 
 
 def _without_value(error: ValidationError) -> str:

@@ -21,7 +21,8 @@ def object_schema(schema: Any, what: str) -> Json:
     if not isinstance(schema, Mapping):
         raise ConfigError(f"Cannot use {what}: it is not a JSON Schema in a dict.")
     own: Json = {"type": "object", **to_json(schema, what)}
-    if problem := schema_problem(own) if own["type"] == "object" else 'its type is not "object"':
+    problem = schema_problem(own) if own["type"] == "object" else 'its type is not "object"'
+    if problem:
         raise ConfigError(f"Cannot use {what}: {problem}.")
     return with_working_parts(own, what)
 
@@ -39,6 +40,7 @@ def with_working_parts(schema: Json, what: str) -> Json:
     if re.search(r"'(\$ref|\$dynamicRef|pattern|patternProperties)': ", repr(schema)):
         with lazy_import("mcpkit.schema.full"):
             from mcpkit.schema.full import broken_part
-        if problem := broken_part(schema):
+        problem = broken_part(schema)
+        if problem:
             raise ConfigError(f"Cannot use {what}: {problem}.")
     return schema

@@ -111,7 +111,8 @@ def _check_decimal(value: decimal.Decimal, keywords: Json) -> None:
     for keyword, (holds, words) in _BOUNDS.items():
         if keyword in keywords and not holds(value, decimal.Decimal(str(keywords[keyword]))):
             raise ValueError(f"it must be {words} {keywords[keyword]}")
-    if step := keywords.get("multipleOf"):
+    step = keywords.get("multipleOf")
+    if step:
         # As a fraction, "1e999999999" would fill the memory.
         is_short = len(str(value)) < _MOST_DIGITS and abs(value.adjusted()) < _MOST_DIGITS
         if not is_short or fractions.Fraction(value) % fractions.Fraction(str(step)):
@@ -162,7 +163,8 @@ def _add_settings(schema: Json, settings: Json, kinds: set[str]) -> None:
 
 
 def _add_keywords(schema: Json, keywords: Json) -> None:
-    if problem := schema_problem(schema | keywords):
+    problem = schema_problem(schema | keywords)
+    if problem:
         raise TypeError(problem)
     # Limits go last, so that an "allOf" among the keywords cannot replace the one that they add to.
     for keyword in sorted(keywords, key=lambda name: name in _LIMITED_KINDS):

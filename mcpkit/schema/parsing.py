@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from mcpkit.errors import ConfigError
 from mcpkit.schema import Schema
-from mcpkit.schema.shapes import REFUSALS, Shapes
+from mcpkit.schema.shapes import REFUSALS, Shape, Shapes
 from mcpkit.text import excerpt
 
 
@@ -19,15 +19,13 @@ class Parser:
     """
 
     def __init__(self, kind: Any) -> None:
-        exact, lenient = Shapes(), Shapes(lenient=True)
         try:
-            shapes = [(exact, exact.of(kind)), (lenient, lenient.of(kind))]
+            exact = _whole_shape(kind, lenient=False)
+            lenient = _whole_shape(kind, lenient=True)
         except (TypeError, NameError) as error:
             raise ConfigError(f"Cannot parse into {type_name(kind)}: {error}.") from None
-        self.schema = exact.whole(shapes[0][1].schema)
-        self._attempts = [
-            (Schema(maker.whole(shape.schema), trusted=True), shape.load) for maker, shape in shapes
-        ]
+        self.schema = exact.schema
+        self._attempts = [(Schema(one.schema, trusted=True), one.load) for one in (exact, lenient)]
 
     def parse(self, value: Any) -> Any:
         """Raises ValueError, which names the field. Members that the type lacks are left out.
@@ -36,13 +34,20 @@ class Parser:
         """
         for schema, load in self._attempts:
             try:
-                if (problem := schema.problem(value)) is None:
+                problem = schema.problem(value)
+                if problem is None:
                     return load(value)
             except REFUSALS as error:
                 problem = excerpt(str(error), 500)
             except RecursionError:
                 problem = "it is nested too deeply"
         raise ValueError(problem)
+
+
+def _whole_shape(kind: Any, *, lenient: bool) -> Shape:
+    shapes = Shapes(lenient=lenient)
+    shape = shapes.of(kind)
+    return Shape(shapes.whole(shape.schema), shape.load)
 
 
 def parser_for(kind: Any) -> Parser:

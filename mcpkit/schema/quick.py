@@ -205,7 +205,9 @@ class QuickCompiler:
         rule = schema[keyword]
         if not self._trusted and keyword in SKIPPED:
             return
-        if keyword == ("properties" if "properties" in schema else "additionalProperties"):
+        # One test serves "properties" and "additionalProperties", and is made once.
+        members_keyword = "properties" if "properties" in schema else "additionalProperties"
+        if keyword == members_keyword:
             members = {
                 name: self._compile(part) for name, part in schema.get("properties", {}).items()
             }

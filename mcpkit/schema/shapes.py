@@ -57,7 +57,8 @@ class Field(NamedTuple):
 
 def _decimal(value: str | float) -> decimal.Decimal:
     with contextlib.suppress(decimal.InvalidOperation):
-        if (number := decimal.Decimal(str(value))).is_finite():
+        number = decimal.Decimal(str(value))
+        if number.is_finite():
             return number
     raise ValueError("it is not a decimal number")
 
@@ -203,7 +204,8 @@ class Shapes:
                 self._namespace, self._must_enforce = outer
             if kind in self._recursive:
                 self._definitions[self._recursive[kind]] = shape.schema
-        if known := self._records[kind]:
+        known = self._records[kind]
+        if known:
             return known
         name = self._recursive.setdefault(kind, f"record{len(self._recursive) + 1}")
         return Shape({"$ref": f"#/$defs/{name}"}, lambda value: self._record(kind).load(value))
@@ -276,7 +278,8 @@ def record(fields: Iterable[Field], kind: type = dict, lenient: bool = False) ->
     """An object of these members, loaded as `kind(**members)`. `lenient` ignores others."""
     known = {field.name: field for field in fields}
     schema: Json = {"type": "object", "properties": {n: _property(f) for n, f in known.items()}}
-    if required := [name for name, field in known.items() if field.required]:
+    required = [name for name, field in known.items() if field.required]
+    if required:
         schema["required"] = required
     schema["additionalProperties"] = lenient
     is_dataclass = dataclasses.is_dataclass(kind)
@@ -412,7 +415,8 @@ def _mapping(key: Shape, item: Shape) -> Shape:
         if isinstance(loaded, float) and not math.isfinite(loaded):
             raise ValueError("a key: it is not a finite number")
         # A name is text, to which the schema applies no bound.
-        if bounds and (problem := bounds.problem(loaded)):
+        problem = bounds.problem(loaded) if bounds else None
+        if problem:
             raise ValueError(f"a key: {problem}")
         return loaded
 

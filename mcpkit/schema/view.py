@@ -124,7 +124,8 @@ class SchemaView:
         if depth == 0:
             return rule(_ANYTHING, [], [])
         parts = [self.of(part) for part in _listed(self.schema.get("allOf"))]
-        if target := self.target:
+        target = self.target
+        if target:
             parts.insert(0, target)
         unions = [list(map(self.of, union)) for union in _unions(self.schema)]
         if kind:
@@ -163,7 +164,8 @@ def _own_choices(schema: Json) -> list[Any]:
 
 
 def _choices(schema: Json, parts: list[list[Any]], unions: list[list[list[Any]]]) -> list[Any]:
-    if own := _own_choices(schema):
+    own = _own_choices(schema)
+    if own:
         return own
     lists = [*parts, *(branch for union in unions for branch in union)]
     # By identity, since a choice may be a list, and several references may lead to one choice.
@@ -234,7 +236,8 @@ def _other_members(schema: Json) -> Any:
 
 def _members(schema: Json, parts: list[Children], unions: list[list[Children]]) -> Children:
     own: Children = dict(_properties(schema))
-    if (others := _other_members(schema)) is not None:
+    others = _other_members(schema)
+    if others is not None:
         own[None] = others
     return _children(own, parts, unions) or _unspecified(schema, "object")
 

@@ -23,7 +23,8 @@ def changes(old_source: str, new_source: str) -> list[str]:
         found = list(_differences(old[name], new[name]))
         # The description and the code repeat the signature, so they change along with it.
         repeats = (f"its {_DESCRIPTION} changed", f"its {_CODE} changed")
-        lines += [f"{name}: {one}" for one in [f for f in found if f not in repeats] or found]
+        causes = [one for one in found if one not in repeats]
+        lines += [f"{name}: {one}" for one in causes or found]
     return [excerpt(line, 500) for line in lines]
 
 

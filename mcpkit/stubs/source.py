@@ -115,7 +115,8 @@ def _method(method: str, name: str, hints: ToolHints) -> str:
         parameters.append("**_others: Any")
         sent.append("**_others")
     returns, value = "mcpkit.ToolResult", f"self._call({name!r}, _arguments)"
-    if result := hints.result:
+    result = hints.result
+    if result:
         # Whether json() removes a {"result": ...} wrapper depends on the reply.
         is_wrapper = any([m.name for m in each.members] == ["result"] for each in result.records)
         returns = f"TypedResult[{result.source}, {'Any' if is_wrapper else result.source}]"
@@ -137,5 +138,8 @@ def _listing(start: str, items: list[str], end: str) -> str:
 
 def _docstring(text: str) -> str:
     escaped = printable(text).replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
-    ending = "\n" if "\n" in escaped else " " if escaped.endswith('"') else ""
-    return f'"""{escaped}{ending}"""'
+    if "\n" in escaped:
+        escaped += "\n"
+    elif escaped.endswith('"'):  # which would join the closing quotes
+        escaped += " "
+    return f'"""{escaped}"""'
