@@ -155,6 +155,7 @@ class Authorizer:
     def _remedy(
         self, challenge: Challenge, refused: str, deadline: Deadline
     ) -> tuple[Login, Remedy]:
+        """The login to try now that the token `refused` has failed, and how it was got."""
         current = self.stored_login()
         if current and current.access_token != refused:
             return current, "reuse"
@@ -181,6 +182,7 @@ class Authorizer:
         return login, "login"
 
     def _check_for_loop(self, challenge: Challenge, held: Login, scopes: list[str]) -> None:
+        """Raise if another login for `scopes` would only be refused as `held` was."""
         why = f" It says: {excerpt(challenge.description)}" if challenge.description else ""
         if not set(scopes) <= set(held.scopes):
             return
@@ -188,7 +190,8 @@ class Authorizer:
             needed = excerpt(" ".join(challenge.scopes)) or "a scope"
             raise self._error(f"needs {needed}, which was asked for at login but not granted.{why}")
         # A web login ends in another request, so only a renewal shows that new tokens do not help.
-        if self._attempt.remedy == ("renewal" if self._settings.login == "web" else "login"):
+        last_resort = "renewal" if self._settings.login == "web" else "login"
+        if self._attempt.remedy == last_resort:
             raise self._error(f"refuses a token that was just issued for it.{why}")
 
     def _obtain(
@@ -215,10 +218,13 @@ class Authorizer:
                 limit = Deadline(self._settings.login_timeout)
             try:
                 stack.enter_context(self.cache.login_lock(authority.resource, limit))
-            except Timeout as error:
-                raise (error if limit is deadline else self.flows.login_timed_out()) from None
+            except Timeout:
+                if self._settings.is_service:
+                    raise
+                raise self.flows.login_timed_out() from None
             held = self.cache.find(authority.issuer, authority.resource)
-            if held and held.obtained_at != (known and known.obtained_at):
+            # Another caller may have logged in while this one waited for the lock.
+            if held and (known is None or held.obtained_at != known.obtained_at):
                 if set(scopes) <= set(held.scopes):
                     return self.cache.link(held, limit)
                 scopes = _union(held.scopes, scopes)
@@ -232,9 +238,9 @@ class Authorizer:
 
     def _ask_user(self, authority: Authority, scopes: list[str], limit: Deadline) -> Login:
         # Requests that waited for a login which failed get its error, and open no second page.
-        failure = _failures.get(self.cache.key)
-        if failure and failure[0] > self._attempt.sent_at:
-            raise copy_of(failure[1])
+        failed_at, failure = _failures.get(self.cache.key, (0.0, None))
+        if failure and failed_at > self._attempt.sent_at:
+            raise copy_of(failure)
         try:
             return self.flows.authorization_code(authority, scopes, limit)
         except AuthError as error:

@@ -114,7 +114,9 @@ def _post_description(
 def variants(client: OAuthClient) -> list[OAuthClient]:
     """`client`, and then the other ways to send its secret. Metadata often lists a wrong one."""
     methods = ["client_secret_basic", _BASIC_WITH_ID, "client_secret_post"]
-    others = [one for one in methods if one != client.auth_method and client.auth_method in methods]
+    if client.auth_method not in methods:
+        return [client]
+    others = [one for one in methods if one != client.auth_method]
     return [client, *(dataclasses.replace(client, auth_method=method) for method in others)]
 
 
@@ -136,14 +138,14 @@ def authentication(
     return form, {}
 
 
-def import_jwt(user: str) -> Any:
-    """PyJWT. The modules of `cryptography` that we use are loaded with it."""
+def import_jwt(feature: str) -> Any:
+    """PyJWT, which `feature` needs, and with it the modules of `cryptography` that we use."""
     try:
         with lazy_import("cryptography.hazmat.primitives.serialization", "jwt"):
             import cryptography.hazmat.primitives.serialization  # noqa: F401
             import jwt
     except ImportError:
-        message = f'{user} needs the "jwt" extra. In mcpkit\'s folder: pip install ".[jwt]"'
+        message = f'{feature} needs the "jwt" extra. In mcpkit\'s folder: pip install ".[jwt]"'
         raise ConfigError(message) from None
     return jwt
 
@@ -186,5 +188,7 @@ def _assertion(settings: Settings, pem: str, issuer: str) -> str:
 
 
 def _method(secret: str | None, offered: list[str]) -> str:
+    if not secret:
+        return "none"
     usable = [method for method in (*_SECRET_METHODS, "none") if method in offered]
-    return (usable or _SECRET_METHODS)[0] if secret else "none"
+    return usable[0] if usable else "client_secret_basic"

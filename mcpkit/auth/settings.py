@@ -81,7 +81,7 @@ class Settings:
         return digest(self.client_id, self.client_secret or self.private_key)
 
     def __post_init__(self) -> None:
-        Deadline(self.login_timeout)
+        Deadline(self.login_timeout)  # which refuses what is no time-out
         if callable(self.login):
             check_callback(self.login, "login=")
         elif self.login not in get_args(Mode):

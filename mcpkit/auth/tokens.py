@@ -64,7 +64,7 @@ def request_token(
 ) -> Grant:
     """Post `form` once, never again: a code or a refresh token may be good for one use only."""
     asked_at = time.time()
-    answer = post(http, endpoint, deadline, responded, form=form, headers=headers)
+    answer = post(http, endpoint, deadline, form=form, headers=headers, responded=responded)
     token, refresh_token = answer.get("access_token"), answer.get("refresh_token")
     if not (isinstance(token, str) and HEADER_SAFE.fullmatch(token)):
         raise AuthError(f"{shown(endpoint)} gave no usable access token.", server=http.name)
@@ -90,15 +90,18 @@ def post(
     http: HTTPSession,
     endpoint: str,
     deadline: Deadline,
+    *,
+    form: Mapping[str, str | None] | None = None,
+    json: Json | None = None,
+    headers: Mapping[str, str] | None = None,
     responded: Callable[[Mapping[str, str]], None] | None = None,
-    **request: Any,
 ) -> Json:
     """Post a `form=` or `json=`, and return the object that comes back, or raise `OAuthError`.
 
     `responded` is given the response's headers.
     """
-    headers = {**HEADERS, **(request.pop("headers", None) or {})}
-    with http.send("POST", endpoint, deadline, headers=headers, **request) as response:
+    headers = {**HEADERS, **(headers or {})}
+    with http.send("POST", endpoint, deadline, headers=headers, form=form, json=json) as response:
         if responded:
             responded(response.headers)
         answer = json_object(response)
@@ -108,7 +111,7 @@ def post(
         return answer
     code = answer.get("error")
     why = describe(answer) if isinstance(code, str) else response.gist()
-    if any(secret in str(answer) + why for secret in _secrets(request.get("form") or {}, headers)):
+    if any(secret in str(answer) + why for secret in _secrets(form or {}, headers)):
         why = excerpt(code) if isinstance(code, str) and code.isidentifier() else HIDDEN
     is_passing = code in _PASSING_ERRORS or bool(failure and failure.transient)
     if isinstance(code, str) and not is_passing:

@@ -18,8 +18,7 @@ from typing import Any, TypeVar
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError
 from mcpkit.lifecycle import lazy_import
-from mcpkit.retry import Attempts, Retry
-from mcpkit.storage.waiting import wait_for_lock
+from mcpkit.storage.waiting import keep_trying, wait_for_lock
 
 T = TypeVar("T")
 
@@ -184,8 +183,7 @@ def _when_not_in_use(action: Callable[[], T]) -> T:
         with _sharing:
             return action()
 
-    policy = Retry(backoff=_LOCK_POLL, max_backoff=_LOCK_POLL)
-    return Attempts(policy, Deadline(_SHARING_SECONDS)).keep_trying(attempt, PermissionError)
+    return keep_trying(attempt, PermissionError, Deadline(_SHARING_SECONDS), _LOCK_POLL)
 
 
 def _encode(content: dict[str, Any]) -> bytes:

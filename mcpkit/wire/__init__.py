@@ -1,1 +1,1 @@
-"""Bytes: framing, sockets, processes and files. Nothing here knows what a message means."""
+"""Bytes: framing, sockets and processes. Nothing here knows what a message means."""

@@ -293,7 +293,8 @@ class HTTPSession:
                 for_login = copy.copy(self)
                 for_login._settings = self._settings.without_authenticator()
                 for_login._senders = {}
-                self.credentials = self._settings.authenticator.bind(self.url, for_login)
+                authenticator: Authenticator = self._settings.authenticator
+                self.credentials = authenticator.bind(self.url, for_login)
             return self.credentials
 
     def _finish(self, token: CancelToken) -> None:

@@ -54,11 +54,7 @@ class WebSocket:
 
     Attributes:
         http_url: Where the handshake goes.
-        close_code, close_reason: What the other side said on closing, if it did.
     """
-
-    close_code: int | None = None
-    close_reason = ""
 
     def __init__(
         self,
@@ -117,6 +113,7 @@ class WebSocket:
         stream = self._stream
         assert stream
         reader = FrameReader(lambda: self._receive(stream), self._http.max_size)
+        goodbye = ""
         try:
             for opcode, payload in reader.messages():
                 if isinstance(payload, Overflow) or opcode in (_TEXT, _BINARY):
@@ -124,8 +121,7 @@ class WebSocket:
                 elif opcode == _PING:
                     self._queue((self, _PONG), _PONG, bytes(payload))  # only the latest needs one
                 elif opcode == _CLOSE:
-                    self.close_code = int.from_bytes(payload[:2], "big") or None
-                    self.close_reason = excerpt(payload[2:].decode(errors="replace"))
+                    goodbye = _code_and_reason(payload)
                     break
                 del payload  # it may be huge, and the next may be long in coming
         except OSError as error:
@@ -137,8 +133,7 @@ class WebSocket:
             join_threads([self._writer], 1.0)
             stream.close()
             self._ended.set()
-        said = f"{self.close_code or ''} {self.close_reason}".strip()
-        detail = f" ({said})" if said else ""
+        detail = f" ({goodbye})" if goodbye else ""
         raise self._lost(f"was closed by the other side{detail}")
 
     def send(self, data: bytes | str, key: Hashable = None, *, binary: bool = False) -> None:
@@ -229,6 +224,11 @@ class WebSocket:
 
     def _lost(self, how: str) -> ConnectionLost:
         return ConnectionLost(f'The connection to "{self.name}" {how}.', server=self.name)
+
+
+def _code_and_reason(close_frame: bytearray) -> str:
+    code = int.from_bytes(close_frame[:2], "big") or ""
+    return f"{code} {excerpt(close_frame[2:].decode(errors='replace'))}".strip()
 
 
 class Stream:
@@ -363,11 +363,7 @@ class FrameReader:
 
     def _pieces(self, length: int) -> Iterator[memoryview]:
         while length:
-            piece = self._take(length)
+            chunk = self._chunk or memoryview(self._receive())
+            piece, self._chunk = chunk[:length], chunk[length:]
             length -= len(piece)
             yield piece
-
-    def _take(self, at_most: int) -> memoryview:
-        chunk = self._chunk or memoryview(self._receive())
-        self._chunk = chunk[at_most:]
-        return chunk[:at_most]
