@@ -66,13 +66,7 @@ class Limits:
         denied = []
         for claude in self._claude_settings:
             for rule in _texts(as_object(claude.get("permissions")).get("deny")):
-                own_prefix = f"mcp__{_as_identifier(server)}__"  # The name may hold "__" too.
-                if f"{rule}__".startswith(own_prefix):
-                    denied.append(rule[len(own_prefix) :] or "*")
-                elif rule.startswith("mcp__"):
-                    owner, _, tool = rule.removeprefix("mcp__").partition("__")
-                    if fnmatchcase(_as_identifier(server), owner):
-                        denied.append(tool or "*")
+                denied += _denied_by_claude(rule, _as_identifier(server))
         # These lists also hold the program's own tools. A name counts with or without a prefix.
         listed = [
             *_texts(as_object(self._document.get("tools")).get("exclude")),
@@ -145,6 +139,27 @@ def is_permitted(name: str, permissions: Permissions) -> bool:
         if fnmatchcase(name, pattern) or fnmatchcase(_as_identifier(name), pattern):
             return allows
     return True
+
+
+def _denied_by_claude(rule: str, server: str) -> list[str]:
+    """Patterns for the tools of `server` that a rule denies. It matches ``mcp__server__tool``."""
+    prefix = f"mcp__{server}__"  # The server's name may hold "__" too.
+    if f"{rule}__".startswith(prefix):
+        return [rule[len(prefix) :] or "*"]
+    owner, _, tool = rule.removeprefix("mcp__").partition("__")
+    if rule.startswith("mcp__") and fnmatchcase(server, owner):
+        return [tool or "*"]
+    if not prefix.startswith(rule.partition("*")[0]):
+        return []
+    # A star may stand for any part of the prefix, as in "*delete*". Wherever the start of the
+    # rule matches the prefix, the rest is for the tool, along with a star that covers both.
+    rule = re.sub(r"\*+", "*", rule)
+    patterns = []
+    for cut in range(1, min(len(rule), 2 * len(prefix) + 1) + 1):
+        start, rest = rule[:cut], rule[cut:]
+        if fnmatchcase(prefix, start):
+            patterns.append(f"*{rest}" if start.endswith("*") else rest)
+    return [pattern for pattern in patterns if pattern]
 
 
 def _opencode_rules(policies: object, action: str) -> Permissions:

@@ -63,6 +63,12 @@ def _secret_for_several(servers: Mapping[str, Json], options: Json) -> str | Non
     for name in (*(options.get("headers") or ()), *getattr(session, "headers", ())):
         if is_secret(name) or name.lower() in named:
             return f"The header {excerpt(name)}"
+    for name in dict(getattr(session, "params", None) or {}):
+        if is_secret(name) or name.lower() in named:
+            return f"The session's parameter {excerpt(name)}"
+    for cookie in getattr(session, "cookies", ()):
+        if not cookie.domain:  # requests sends such a one to every host
+            return f"The session's cookie {excerpt(cookie.name)}, which names no domain,"
     if any(map(_is_one_credential, (options.get("auth"), getattr(session, "auth", None)))):
         return "The credential in auth="
     return None

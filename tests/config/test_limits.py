@@ -13,6 +13,7 @@ import requests
 import mcpkit
 from mcpkit import ConfigError, from_config, read_config
 from mcpkit.config.clients import with_saved_login
+from mcpkit.config.tool_limit import tool_limit
 
 DEMO = {"command": sys.executable, "args": ["-m", "mcpkit.demo"]}
 OPENCODE = {"mcp": {"my.demo": {"type": "local", "command": [sys.executable, "-m", "mcpkit.demo"]}}}
@@ -81,6 +82,30 @@ def test_claude_codes_settings_limit_its_servers(write):
     assert denials == {"a": ["drop", "pay"], "b": ["drop", "*"]}
 
 
+@pytest.mark.parametrize(
+    ("denied", "left"),
+    [
+        ("*", []),
+        ("mcp*", []),
+        ("*bank*", []),
+        ("*pay*", ["balance"]),
+        ("mcp__*pay", ["balance"]),
+        ("*__bank__pay", ["balance"]),
+        ("*shop*", ["pay", "balance"]),
+        ("Bash*", ["pay", "balance"]),
+    ],
+)
+def test_claude_codes_pattern_matches_a_tools_whole_name(write, denied, left):
+    bank = mcpkit.Server("bank")
+    for name in "pay", "balance":
+        bank.tool(name=name)(lambda: "done")
+    write("project/.claude/settings.json", {"permissions": {"deny": [denied]}})
+    settings = read_config(write("project/.mcp.json", {"mcpServers": {"bank": DEMO}}))["bank"]
+    limit = tool_limit("bank", settings)
+    with mcpkit.connect(bank, middleware=[limit] if limit else []) as client:
+        assert [tool.name for tool in client.list_tools()] == left
+
+
 def test_a_server_that_a_rule_rejects_is_left_out(write):
     servers = {"a": DEMO, "b": {"command": "c"}, "c": {"url": "http://127.0.0.1:1"}}
     rules = [
@@ -144,13 +169,17 @@ def two_origins(write):
 
 def test_a_credential_is_refused_for_two_origins(two_origins):
     path, seen = two_origins
-    session = requests.Session()
-    session.headers["Authorization"] = "hunter2"
+    with_header, with_key, with_cookie = (requests.Session() for _ in range(3))
+    with_header.headers["Authorization"] = "hunter2"
+    with_key.params["api_key"] = "hunter2"
+    with_cookie.cookies.set("sid", "hunter2")  # It names no domain, so it goes to any.
     for options in (
         {"headers": {"Authorization": "hunter2"}},
         {"headers": {"X-API-Key": "hunter2"}},
         {"auth": ("me", "hunter2")},
-        {"session": session},
+        {"session": with_header},
+        {"session": with_key},
+        {"session": with_cookie},
     ):
         with pytest.raises(ConfigError, match="several servers: a, b") as caught:
             from_config(path, **options)
@@ -158,6 +187,9 @@ def test_a_credential_is_refused_for_two_origins(two_origins):
     with pytest.raises(ConfigError, match="among these servers: a, b"):
         from_config(path, auth={"c": ("me", "hunter2")})
     assert seen == {"a": set(), "b": set()}
+    with_cookie.cookies.clear()
+    with_cookie.cookies.set("sid", "hunter2", domain="site.invalid")
+    from_config(path, session=with_cookie).close()
 
 
 def test_a_credential_by_id_reaches_that_server_alone(two_origins):
