@@ -20,7 +20,7 @@ from mcpkit.errors import AuthError
 from mcpkit.text import excerpt
 from mcpkit.types import Json
 from mcpkit.wire.http import HTTPSession
-from mcpkit.wire.urls import same_origin, shown
+from mcpkit.wire.urls import is_this_machine, same_origin, shown
 
 _MAX_REDIRECTS = 3
 _ENDPOINTS = [f"{one}_endpoint" for one in ("authorization", "token", "registration", "revocation")]
@@ -187,7 +187,7 @@ class Discovery:
     def _check(self, url: Any) -> str:
         if not (isinstance(url, str) and urls.is_secure(url)):
             raise self._error(f"OAuth needs https, except on localhost, and not {shown(str(url))}")
-        if urls.is_loopback(url) and not urls.is_loopback(self._url):
+        if is_this_machine(url) and not is_this_machine(self._url):
             raise self._error(f"it is remote, yet points to this machine, at {shown(url)}")
         return url
 

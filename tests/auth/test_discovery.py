@@ -1,6 +1,6 @@
 """Finding the authorization server, and refusing one that cannot be trusted."""
 
-import contextlib
+import types
 
 import pytest
 from hypothesis import given
@@ -11,7 +11,6 @@ from mcpkit.auth import urls
 from mcpkit.auth.challenge import Challenge, read_challenge
 from mcpkit.auth.discovery import Discovery
 from mcpkit.deadline import Deadline
-from mcpkit.wire.http import HTTPSession
 
 RESOURCE = "/.well-known/oauth-protected-resource"
 METADATA = "/.well-known/oauth-authorization-server"
@@ -97,12 +96,13 @@ def test_issuer_picks_among_those_listed_and_refuses_others(call, server, author
     assert call(issuer=authority.origin) == "read"
 
 
-def test_remote_server_cannot_point_at_this_machine(server):
-    with (
-        contextlib.closing(HTTPSession(server.url)) as http,
-        pytest.raises(mcpkit.AuthError, match="points to this machine"),
-    ):
-        Discovery(http, "https://remote.invalid/mcp", Deadline(30))._check(f"{server.origin}/about")
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "localhost.", "a.localhost", "0.0.0.0"])
+def test_remote_server_cannot_point_at_this_machine(host):
+    # In place of a session, so that nothing is sent even if the check fails.
+    http = types.SimpleNamespace(name="remote", send=lambda _, url, *a, **k: pytest.fail(url))
+    search = Discovery(http, "https://remote.invalid/mcp", Deadline(30))
+    with pytest.raises(mcpkit.AuthError, match="points to this machine"):
+        search.find(Challenge(metadata_url=f"https://{host}/about"))
 
 
 def test_huge_metadata_is_refused(call, server):
