@@ -120,3 +120,8 @@ mcpkit.connect(mcpkit.demo.server).tools.measure(text="a").parse(mcpkit.demo.Mea
 assert "pydantic" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_choice_tells_false_from_zero():
+    parsed = result({"limits": [False, 0]}).parse(dict[str, list[Literal[0, False]]])
+    assert repr(parsed["limits"]) == "[False, 0]"

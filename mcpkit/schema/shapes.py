@@ -384,7 +384,12 @@ def _choice(options: Any) -> Shape:
     kinds = {type(value) for value in values}
     # Model APIs want a `type` beside `enum`.
     typed = _SIMPLE.get(kinds.pop(), Shape({})).schema if len(kinds) == 1 else {}
-    return Shape({**typed, "enum": values}, lambda value: members[values.index(value)])
+    keys = [(type(value) is bool, value) for value in values]  # 1 is 1.0, but is not true
+
+    def load(value: Any) -> Any:
+        return members[keys.index((type(value) is bool, value))]
+
+    return Shape({**typed, "enum": values}, load)
 
 
 def _row(items: list[Shape]) -> Shape:
