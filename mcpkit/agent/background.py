@@ -25,7 +25,7 @@ class RunFuture(Future[RunResult]):
         self.run_ended: Future[None] = Future()
         self._control = control
         self.watch(self._pass_on_cancel)
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def settle(self, run: Callable[[], RunResult]) -> None:
         """Do the run in this thread, and end with its outcome."""

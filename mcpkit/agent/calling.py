@@ -22,8 +22,8 @@ from mcpkit.agent.settings import RunSettings
 from mcpkit.agent.stored import StoredConversations, name_of
 from mcpkit.agent.tools import call_options, sources_of
 from mcpkit.agent.turn import Dispatcher, Turn
-from mcpkit.client.client import chain_of, options_of
 from mcpkit.client.keys import TaskWatch, may_repeat, submit_once
+from mcpkit.client.state import internals_of
 from mcpkit.concurrency.futures import Future
 from mcpkit.errors import MCPError
 from mcpkit.journal.ledger import Ledger
@@ -148,7 +148,7 @@ class RunDispatcher(Dispatcher):
     def await_progress(self, state: CallState) -> None:
         if self.control.has_listener:
             # A Future's progress comes by the lane of notifications, which keeps its order.
-            scheduler = chain_of(self._sources.client_for(state.call.name)).scheduler
+            scheduler = internals_of(self._sources.client_for(state.call.name)).chain.scheduler
             scheduler.notifications.wait_until_idle(_PROGRESS_SECONDS)
 
     def tell_parents(self, state: CallState) -> None:
@@ -178,7 +178,7 @@ class RunDispatcher(Dispatcher):
     def _post_progress(self, call: ToolCall, progress: Progress) -> None:
         event = Event("tool_progress", call=call, progress=progress)
         self.control.post(functools.partial(self.control.emit, event))
-        if own := options_of(self._sources.client_for(call.name)).on_progress:
+        if own := internals_of(self._sources.client_for(call.name)).defaults.on_progress:
             own(progress)
 
     def _new_pause(self) -> Json:

@@ -29,7 +29,7 @@ class Sessions:
         self._transcripts: dict[Hashable, list[Json]] = {}  # as their last runs left them
         self._idle: dict[Hashable, Conversation] = {}
         self._after_fork()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def messages(self, id: Hashable) -> list[Json]:
         """The session's messages, which must not be edited."""

@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from mcpkit.client.client import Client, mark_as_local
+from mcpkit.client.client import Client
 from mcpkit.client.group import ClientGroup, clients_of, server_of, with_local_client
+from mcpkit.client.state import internals_of
 from mcpkit.errors import ClientClosed, MCPError
 from mcpkit.server.server import Server, tool_functions
 from mcpkit.types import Tool
@@ -24,7 +25,7 @@ class ToolSources:
         has_own = len(self._own_group) > 0 or not self._given_groups
         self._groups = [self._own_group, *self._given_groups] if has_own else self._given_groups
         self._local = Client(server)
-        mark_as_local(self._local)
+        internals_of(self._local).mark_as_local()
         # As of the last listing:
         self._local_names: set[str] = set()
         self._owners: dict[str, ClientGroup] = {}  # by the tool's name

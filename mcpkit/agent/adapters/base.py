@@ -22,7 +22,8 @@ from mcpkit.concurrency.workers import Timer
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError, ConnectionLost, MCPError, MCPWarning
 from mcpkit.protocol import codec
-from mcpkit.retry import Attempts, Retry, check_retry
+from mcpkit.retry import Retry, check_retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.text import excerpt
 from mcpkit.types import Json, as_object, objects
 from mcpkit.wire.http import HTTP_OPTIONS, HTTPSession, Response
@@ -274,7 +275,8 @@ class HTTPModelAdapter(abc.ABC):
                 raise failure from None
 
         with self._connections.borrow(self._new_session, request.abandoned) as http:
-            return Attempts(self._retry, deadline).run(attempt, harmless=True, stop=http.closed)
+            attempts = BlockingAttempts(self._retry, deadline)
+            return attempts.run(attempt, harmless=True, stop=http.closed)
 
     def _read(
         self, response: Response, builder: ReplyBuilder, on_text: Callable[[str], None]
