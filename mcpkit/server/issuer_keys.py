@@ -41,7 +41,7 @@ class IssuerKeys:
         self._keys: list[Json] = []
         self._fetched_at = self._failed_at = self._searched_at = -math.inf
         self._after_fork()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def _after_fork(self) -> None:
         self._fetching = threading.Lock()  # guards changes to the keys and the three times

@@ -69,7 +69,7 @@ class Registry:
             kind: {} for kind in ("tools", "prompts", "resources", "resourceTemplates")
         }
         self._after_fork()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def _after_fork(self) -> None:
         self._writing = threading.Lock()  # held from checking a name until taking it

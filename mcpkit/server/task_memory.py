@@ -35,7 +35,7 @@ class TaskMemory:
         self._owned: collections.Counter[str] = collections.Counter()
         self._total = 0
         self._after_fork()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.Lock()  # guards the other fields

@@ -15,7 +15,8 @@ from mcpkit.concurrency.workers import Pool
 from mcpkit.deadline import Deadline
 from mcpkit.errors import BUSY, INTERNAL_ERROR, OUTCOME, UNKNOWN, RemoteError
 from mcpkit.lifecycle import close_at_exit
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.server import in_django
 from mcpkit.server.task_memory import NoRoom
 from mcpkit.server.task_records import WORKER_SECONDS, TaskRecords, new_id, with_status
@@ -224,7 +225,7 @@ class TaskRunner:
 
 def _until_stored(write: Callable[[], object], seconds: float | None = None) -> None:
     policy = Retry(backoff=_TICK_SECONDS, max_backoff=_TICK_SECONDS)
-    Attempts(policy, Deadline(seconds)).keep_trying(write, StoreError)
+    BlockingAttempts(policy, Deadline(seconds)).keep_trying(write, StoreError)
 
 
 def cancelled(record: Json) -> Json:
