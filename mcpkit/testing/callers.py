@@ -12,6 +12,7 @@ from mcpkit.client.chain import Chain
 from mcpkit.testing.names import SecretNames, names_session
 from mcpkit.text import is_secret
 from mcpkit.types import Json
+from mcpkit.wire.identity import authenticator_of
 
 # Other meta, such as a request's id, often differs from run to run.
 _NAMES_A_USER = re.compile(
@@ -44,10 +45,11 @@ def caller_of(chain: Chain, call: Call, names: SecretNames) -> CallerKey:
     functions: list[Hashable] = []
 
     def stand_in(auth: Any) -> Any:
-        if not hasattr(auth, "_holder"):
+        login = authenticator_of(auth)
+        if login is None:
             functions.append(auth if isinstance(auth, Hashable) else identity)
             return "function"
-        holder = auth._holder()  # an OAuth
+        holder = login.holder()
         if holder["user"] is not None:
             user["user"] = holder["user"]
         return holder
