@@ -7,7 +7,7 @@ has the last word, so both our participant and our gateway follow it.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mcpkit.text import excerpt
@@ -109,26 +109,39 @@ def is_capability(value: Any) -> bool:
 
 
 def capability_problem(capability: Any) -> str | None:
-    """What is wrong with a capability that a user wrote. Gateways ignore keys they do not know."""
+    """What is wrong with a capability that a user wrote.
+
+    Gateways ignore the keys and patterns that they do not know, and so allow more than was meant.
+    """
     if not is_capability(capability):
         return "needs a `kind`, and any `payload` must be a mapping"
     if stray := sorted(capability.keys() - {"kind", "payload", "id", "description"}):
         return f'has "{excerpt(stray[0])}", but only `payload` restricts'
+    if not capability.get("payload"):
+        return None
+    if capability["kind"] == "*":
+        return 'has the kind "*", which allows everything whatever the payload says'
+    return _loose_pattern(capability["payload"])
+
+
+def _loose_pattern(pattern: Any) -> str | None:
+    """Describe the first part of a payload's pattern that allows more than it seems to."""
+    if isinstance(pattern, str):
+        if _is_exclusion(pattern) and "*" in pattern:
+            return f'has "{excerpt(pattern)}", which excludes too little: * is no wildcard after !'
+        return None
+    if not isinstance(pattern, (dict, list)):
+        return f"has {json.dumps(pattern)}, which matches any value, since only text is compared"
+    if isinstance(pattern, list) and (not pattern or any(map(_is_exclusion, pattern))):
+        return "has a list that does not restrict as it seems to, since a list matches by position"
+    for _, inner in _members(pattern):
+        if problem := _loose_pattern(inner):
+            return problem
     return None
 
 
-def misleading_patterns(capability: Json) -> Iterator[str]:
-    """Patterns that allow more than they seem to."""
-    if capability["kind"] == "*" and capability.get("payload"):
-        yield 'the kind "*" allows everything, whatever the payload says'
-    values = list((capability.get("payload") or {}).values())
-    for value in values:  # which grows
-        if isinstance(value, (dict, list)):
-            values.extend(value.values() if isinstance(value, dict) else value)
-        elif not isinstance(value, str):
-            yield f"{value} matches any value, since only text is compared"
-        elif value.startswith("!") and value.endswith("*"):
-            yield f'"{excerpt(value)}" excludes only that very text: * is no wildcard after !'
+def _is_exclusion(pattern: Any) -> bool:
+    return isinstance(pattern, str) and pattern.startswith("!")
 
 
 class _GrantRecord(NamedTuple):

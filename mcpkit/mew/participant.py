@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
-import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
@@ -15,8 +14,8 @@ from mcpkit.client.group.membership import Membership
 from mcpkit.client.group.rules import Patterns, make_rules
 from mcpkit.concurrency.futures import run
 from mcpkit.deadline import DEFAULT, Seconds
-from mcpkit.errors import ConfigError, InvalidArguments, MCPError, MCPWarning
-from mcpkit.mew.capabilities import capability_problem, is_capability, misleading_patterns, permits
+from mcpkit.errors import ConfigError, InvalidArguments, MCPError
+from mcpkit.mew.capabilities import capability_problem, is_capability, permits
 from mcpkit.mew.client import MEWClient, MEWKeywords
 from mcpkit.mew.control import ParticipantControl
 from mcpkit.mew.envelope import Envelope, Names, check_name, check_names, compose
@@ -277,15 +276,13 @@ class MEWParticipant(MEWClient):
         """Give capabilities until the recipient leaves. Returns the grant's id, once it holds.
 
         Raises:
-            InvalidArguments: A capability is malformed.
+            InvalidArguments: A capability is malformed, or would allow more than it seems to.
             Refused: The gateway refused the grant.
         """
         given = _capabilities(capabilities)
         for number, capability in enumerate(given, 1):
             if problem := capability_problem(capability):
                 raise InvalidArguments(f"Capability {number} of the grant {problem}.")
-            for warning in misleading_patterns(capability):
-                warnings.warn(f"In this grant, {warning}.", MCPWarning, stacklevel=2)
         payload = {"recipient": recipient, "capabilities": given}
         return self._send_confirmed("capability/grant", payload, recipient)
 

@@ -202,10 +202,12 @@ def test_grant_that_would_allow_more_than_it_says_is_caught(join):
     admin, bob = join("admin"), join("bob")
     with pytest.raises(mcpkit.InvalidArguments, match='has "method", but only `payload`'):
         admin.grant("bob", [{"kind": "mcp/request", "method": "tools/list"}])
-    with pytest.warns(mcpkit.MCPWarning, match="no wildcard after !"):
+    with pytest.raises(mcpkit.InvalidArguments, match="no wildcard after !"):
         admin.grant("bob", [{"kind": "mcp/proposal", "payload": {"method": "!tools/*"}}])
-    eventually(lambda: bob.can_send("mcp/proposal", {"method": "tools/call"}))
-    assert not bob.can_send("mcp/request", {"method": "tools/call"})
+    admin.grant("bob", [{"kind": "x/last"}])
+    eventually(lambda: bob.can_send("x/last"))
+    for kind in ("mcp/request", "mcp/proposal"):
+        assert not bob.can_send(kind, {"method": "tools/call"})
 
 
 def test_proposal_is_not_decided_by_its_id(approver):

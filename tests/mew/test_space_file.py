@@ -1,8 +1,10 @@
 import os
 
 import pytest
+import yaml
 
 import mcpkit
+from mcpkit.mew.capabilities import permits
 from mcpkit.mew.gateway.config import SpaceConfig
 
 CLEAN = """\
@@ -84,10 +86,19 @@ def test_other_encoding_is_named(read):
         read(CLEAN, "cp1252")
 
 
-@pytest.mark.parametrize("pattern", ["5", "true", '"!delete_*"'])
-def test_pattern_that_allows_more_than_it_seems_to_gets_a_warning(read, pattern):
-    with pytest.warns(mcpkit.MCPWarning, match="entry 1 of participants.alice"):
+@pytest.mark.parametrize(
+    "pattern", ["5", "true", "", '"!delete_*"', '"!*_all"', '["!delete_all", "!pay"]', "[]"]
+)
+def test_pattern_that_allows_more_than_it_seems_to_is_refused(read, pattern):
+    capability = {"kind": "mcp/request", "payload": {"name": yaml.safe_load(pattern)}}
+    assert permits([capability], "mcp/request", {"name": "delete_all"})
+    with pytest.raises(mcpkit.ConfigError, match=r"entry 1 of participants\.alice"):
         read(CLEAN.replace("off", pattern))
+
+
+def test_payload_beside_the_kind_that_allows_everything_is_refused(read):
+    with pytest.raises(mcpkit.ConfigError, match="whatever the payload says"):
+        read(CLEAN.replace("mcp/request", '"*"'))
 
 
 def test_tokens_come_from_the_environment_or_a_file_or_are_made(read, tmp_path, monkeypatch):

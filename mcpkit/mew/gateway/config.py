@@ -6,14 +6,13 @@ import difflib
 import hashlib
 import os
 import secrets
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mcpkit.errors import ConfigError, InvalidArguments, MCPWarning
+from mcpkit.errors import ConfigError, InvalidArguments
 from mcpkit.lifecycle import lazy_import
-from mcpkit.mew.capabilities import capability_problem, misleading_patterns
+from mcpkit.mew.capabilities import capability_problem
 from mcpkit.protocol.codec import to_json
 from mcpkit.storage.secret_file import write_private
 from mcpkit.text import excerpt
@@ -97,8 +96,6 @@ class SpaceConfig:
             entry = f"entry {number} of {where}"
             if problem := capability_problem(self._section(capability, entry, "kind payload")):
                 raise self._error(entry, problem)
-            for warning in misleading_patterns(capability):
-                warnings.warn(f"{self._origin}: in {entry}, {warning}.", MCPWarning, stacklevel=1)
         own = listed or []
         return own if _EVERYONE_MAY_ANSWER in own else [*own, _EVERYONE_MAY_ANSWER]
 
