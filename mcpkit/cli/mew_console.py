@@ -126,7 +126,7 @@ class Console:
     def _approve(self, rest: str) -> None:
         which, given = _split(rest)
         number, proposal = self._find(which)
-        if number in self._not_shown_whole and not given:
+        if number in self._not_shown_whole:
             raise InvalidArguments(f"You have seen only its start. First: /show {number}")
         try:
             arguments = json.loads(given) if given else None

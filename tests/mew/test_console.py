@@ -78,8 +78,9 @@ def test_others_text_stays_text_and_a_long_proposal_must_be_read(person, calc, j
     call = {"name": "add", "arguments": {"note": forged + "." * 3000, "last": "word"}}
     pending = join("proposer").submit("calc", "tools/call", call)
     person.expect("/show 1, then")
-    person.type("/approve 1")
-    person.expect("First: /show 1")
+    for typed in ("/approve 1", '/approve 1 {"a": 1, "b": 1}'):
+        person.type(typed)
+        person.expect("First: /show 1")
     person.type("/show 1")
     person.expect("}\r\n")
     assert '"last": "word"}' in person.screen.replace("\r\n  | ", "")
