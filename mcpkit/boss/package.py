@@ -27,6 +27,8 @@ _SECRET_FILE = re.compile(
     r"(\.(bak|backup|old|orig)|~)?$",  # A backup holds the same.
     re.IGNORECASE,
 )
+# Git sets these for its hooks. With them it would not find the repository from the folder.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def build_package(
@@ -154,7 +156,7 @@ def _ignored_by_git(root: Path, names: list[str]) -> set[str]:
         for folder in PurePosixPath(name).parents:
             if folder in repositories:
                 questions[folder].setdefault(str(path.relative_to(folder)), []).append(name)
-                path = folder
+                path = folder  # The next repository up is asked whether it ignores this one.
     ignored = set()
     for folder, by_path in questions.items():
         for path_in_it in _check_ignore(root / folder, by_path):
@@ -171,8 +173,11 @@ def _check_ignore(folder: Path, paths: Iterable[str]) -> list[str]:
     # A repository's fsmonitor setting would run a program.
     command = ["git", "-c", "core.fsmonitor=false", "check-ignore", "--stdin", "-z"]
     listed = os.fsencode("\0".join(paths))
+    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     try:
-        done = subprocess.run(command, cwd=folder, input=listed, capture_output=True, timeout=10)
+        done = subprocess.run(
+            command, cwd=folder, env=env, input=listed, capture_output=True, timeout=10
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         problem = str(error)
     else:

@@ -108,6 +108,16 @@ def test_files_that_git_ignores_go_only_if_they_are_named(boss, service, pkg):
     assert "lib/debug.log" in uploaded_files(service)
 
 
+def test_a_git_hook_uploads_no_ignored_file(boss, service, pkg, monkeypatch):
+    subprocess.run(["git", "init", "-q", pkg.parent], check=True)
+    (pkg.parent / ".gitignore").write_text("*.log\n")
+    add(pkg, "debug.log")
+    monkeypatch.setenv("GIT_DIR", str(pkg.parent / ".git"))
+    with pytest.raises(ConfigError, match=r"git ignores them: debug\.log"):
+        boss.deploy(pkg, name="weather")
+    assert service.requests == []
+
+
 def test_no_link_leads_out_of_the_folder(boss, service, pkg, tmp_path):
     add(tmp_path, "private/notes.txt")
     add(pkg, "lib/a.js")
