@@ -173,7 +173,11 @@ def call(
             result = client.call(tool, values, validate=not no_validate, progress=progress)
         except KeyboardInterrupt:
             raise MCPError("The call was interrupted.", outcome_unknown=True) from None
-        _print_result(result, tool, output, as_json)
+        try:
+            _print_result(result, tool, output, as_json)
+            group.close()  # here, since a slow server invites a Ctrl-C
+        except KeyboardInterrupt:
+            raise ToolMayHaveRun("The tool ran, and then the command was interrupted.") from None
 
 
 @contextlib.contextmanager

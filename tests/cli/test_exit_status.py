@@ -33,6 +33,22 @@ def test_the_status_and_the_json_say_whether_it_may_have_run(unruly, words, stat
     assert error["message"] in result.stderr
 
 
+@pytest.mark.parametrize("step", ["print_content", "ClientGroup.close"])
+def test_ctrl_c_after_the_result_does_not_look_like_a_refusal(unruly, step):
+    harness, patch = unruly(), pytest.MonkeyPatch()
+
+    def interrupt(*_):
+        patch.undo()
+        raise KeyboardInterrupt
+
+    patch.setattr(f"mcpkit.cli.client.{step}", interrupt)
+    try:
+        result = run("call", command_line(harness.target), "write", "key=k")
+    finally:
+        patch.undo()
+    assert (result.exit_code, harness.runs("k")) == (3, 1)
+
+
 def test_a_server_that_never_started_ran_nothing():
     result = run("call", "no-such-command", "echo", "--json")
     assert (result.exit_code, json.loads(result.stdout)["error"]["outcome_unknown"]) == (1, False)
