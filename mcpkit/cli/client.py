@@ -32,7 +32,7 @@ from mcpkit.cli.target import (
     resolved_tools,
     server_options,
 )
-from mcpkit.client.group import ClientGroup, is_allowed
+from mcpkit.client.group import ClientGroup
 from mcpkit.errors import (
     METHOD_NOT_FOUND,
     InvalidResult,
@@ -161,11 +161,9 @@ def call(
     """
     pairs, from_file = split_pairs(arguments), read_object(file) if file else {}
     output.mkdir(parents=True, exist_ok=True)  # first, so that a failure loses no result
-    with _call_failures(as_json), servers.group([target], on_elicitation=form) as group:
-        [id] = group
-        if not is_allowed(group, id, tool):
-            raise MCPError(f'{servers.config} rules out the tool "{tool}" of "{id}".', server=id)
-        client, schema = group[id].connect(), {}
+    with _call_failures(as_json), servers.client(target, on_elicitation=form) as client:
+        client.connect()
+        schema: Json = {}
         with contextlib.suppress(MCPError):  # a server that cannot list may still be called
             schema = next((t.input_schema for t in client.list_tools() if t.name == tool), {})
         values = converted(from_file, SchemaView(schema)) | typed_arguments(pairs, schema)
@@ -175,7 +173,7 @@ def call(
             raise MCPError("The call was interrupted.", outcome_unknown=True) from None
         try:
             _print_result(result, tool, output, as_json)
-            group.close()  # here, since a slow server invites a Ctrl-C
+            client.close()  # here, since a slow server invites a Ctrl-C
         except KeyboardInterrupt:
             raise ToolMayHaveRun("The tool ran, and then the command was interrupted.") from None
 
@@ -221,10 +219,8 @@ def _print_result(result: ToolResult, tool: str, output: Path, as_json: bool) ->
 def resources(target: str, as_json: bool, servers: ServerOptions) -> None:
     """List a server's resources and resource templates."""
     with servers.client(target) as client:
-        fixed, templates = (
-            _list_or_empty(client.list_resources),
-            _list_or_empty(client.list_resource_templates),
-        )
+        fixed = _list_or_empty(client.list_resources)
+        templates = _list_or_empty(client.list_resource_templates)
     if as_json:
         print_json([*fixed, *templates])
     else:
@@ -316,13 +312,7 @@ def servers(targets: Sequence[str], as_json: bool, servers: ServerOptions) -> No
     if as_json:
         print_json(states)
     else:
-        rows = [
-            (state["name"], state["protocol_version"], str(state["tools"]), "up")
-            if state["up"]
-            else (state["name"], "-", "-", f"down: {state['error']}")
-            for state in states
-        ]
-        print_table([("SERVER", "REVISION", "TOOLS", "STATUS"), *rows])
+        print_table([("SERVER", "REVISION", "TOOLS", "STATUS"), *map(_state_row, states)])
     if not all(state["up"] for state in states):
         sys.exit(1)
 
@@ -331,6 +321,12 @@ def _state(group: ClientGroup, id: str, tools: int) -> Json:
     if error := group.errors.get(id):
         return {"name": id, "up": False, "error": str(error)}
     return {"name": id, "up": True, "protocol_version": group[id].protocol_version, "tools": tools}
+
+
+def _state_row(state: Json) -> Sequence[str]:
+    if state["up"]:
+        return state["name"], state["protocol_version"], str(state["tools"]), "up"
+    return state["name"], "-", "-", f"down: {state['error']}"
 
 
 def _group(servers: ServerOptions, targets: Sequence[str]) -> ClientGroup:

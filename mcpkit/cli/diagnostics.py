@@ -22,8 +22,9 @@ _SERVER_OUTPUT = ("mcpkit.stderr", "mcpkit.stdout", "mcpkit.log")
 def server_output(*, verbose: bool, trace: bool) -> Iterator[None]:
     """Print servers' output as it comes if `verbose`, and otherwise its end if the block fails."""
     handler = _OutputHandler(verbose)
+    names = (*_SERVER_OUTPUT, _TRACE) if trace else _SERVER_OUTPUT
     with contextlib.ExitStack() as undo:
-        for logger in map(logging.getLogger, (*_SERVER_OUTPUT, *[_TRACE] * trace)):
+        for logger in map(logging.getLogger, names):
             undo.callback(logger.setLevel, logger.level)
             undo.callback(logger.removeHandler, handler)
             logger.setLevel(logging.DEBUG)

@@ -50,12 +50,18 @@ def print_entries(entries: Iterable[tuple[str, str]], kind: str) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
+    print_text(as_table(rows))
+
+
+def as_table(rows: Sequence[Sequence[str]]) -> str:
     """The last column is shown in full, with its further lines indented."""
     cells = [[excerpt(cell) for cell in row[:-1]] for row in rows]
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    lines = []
     for first, row in zip(cells, rows, strict=True):
         last = row[-1].replace("\n", "\n" + " " * sum(widths))
-        print_text("".join(map(str.ljust, first, widths)) + last)
+        lines.append(("".join(map(str.ljust, first, widths)) + last).rstrip())
+    return "\n".join(lines)
 
 
 def print_content(pieces: Iterable[Content], label: str, folder: Path) -> None:

@@ -73,9 +73,14 @@ def _prompt(name: str, field: Json, required: bool) -> str:
         hints, default = ["y/n"], {"True": "y", "False": "n"}.get(str(default))
     elif field.get("type") == "array":
         hints.append("separated by commas")
-    hint = ", ".join(filter(None, [*hints, "" if required else "optional"]))
-    label = f"{field.get('title') or name} ({hint})" if hint else field.get("title") or name
-    return excerpt(f"{label}" if default is None else f"{label} [{default}]", 2000) + ": "
+    if not required:
+        hints.append("optional")
+    label = str(field.get("title") or name)
+    if hint := ", ".join(filter(None, hints)):
+        label += f" ({hint})"
+    if default is not None:
+        label += f" [{default}]"
+    return f"{excerpt(label, 2000)}: "
 
 
 def _parse(text: str, field: Json) -> Any:

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from mcpkit.cli.printing import print_text
-from mcpkit.cli.target import ServerOptions, own_tools, server_options
+from mcpkit.cli.target import TARGET_HELP, ServerOptions, TargetCommand, own_tools, server_options
 from mcpkit.stubs.drift import changes
 from mcpkit.stubs.source import MARK, module_source
 
 
-@click.command()
+@click.command(cls=TargetCommand, epilog=TARGET_HELP)
 @click.argument("target")
 @click.option(
     "-o",
@@ -27,10 +27,7 @@ from mcpkit.stubs.source import MARK, module_source
 )
 @server_options
 def stubs(target: str, output: Path | None, check: bool, servers: ServerOptions) -> None:
-    """Write a Python module with a typed method for each tool.
-
-    TARGET is a command in quotes ("npx -y some-server"), a URL, or a name in --config.
-    """
+    """Write a Python module with a typed method for each tool."""
     if check and not (output and output.exists()):
         raise click.UsageError("--check needs -o FILE, a module that this command has written.")
     old = output.read_text("utf-8-sig", "replace") if output and output.is_file() else ""

@@ -62,8 +62,11 @@ class ServerOptions:
         clients: dict[str, Client] = {}
         for target, given in zip(targets, self._options(targets), strict=True):
             client = Client(target, **given | options)
-            free = (f"{client.id}{n if n > 1 else ''}" for n in range(1, len(targets) + 1))
-            clients[next(id for id in free if id not in clients)] = client
+            id, number = client.id, 1
+            while id in clients:
+                number += 1
+                id = f"{client.id}{number}"
+            clients[id] = client
         return ClientGroup(clients)
 
     def _options(self, targets: Sequence[str]) -> list[dict[str, Any]]:

@@ -150,7 +150,8 @@ def test_a_config_file_names_the_servers_and_its_lists_hold(harness, tmp_path):
     (tmp_path / "c.json").write_text(json.dumps({"servers": servers}))
     config = ("--config", "c.json", "--input", "a=1")
     assert json.loads(run("call", "good", "env", *config).stdout)["env"]["A"] == "1"
-    assert "rules out" in run("call", "good", "pid", *config, status=1).stderr
+    refused = run("call", "good", "write", "key=k", "--no-validate", *config, status=1)
+    assert "rules it out" in refused.stderr and harness.runs("k") == 0
     assert run("tools", "good", *config).stdout == "env()\n"
     assert run("tools", *config, status=1).stdout == "good_env()\n"
     _, up, down = run("servers", *config, status=1).stdout.splitlines()

@@ -33,7 +33,7 @@ def test_the_status_and_the_json_say_whether_it_may_have_run(unruly, words, stat
     assert error["message"] in result.stderr
 
 
-@pytest.mark.parametrize("step", ["print_content", "ClientGroup.close"])
+@pytest.mark.parametrize("step", ["cli.client.print_content", "Client.close"])
 def test_ctrl_c_after_the_result_does_not_look_like_a_refusal(unruly, step):
     harness, patch = unruly(), pytest.MonkeyPatch()
 
@@ -41,7 +41,7 @@ def test_ctrl_c_after_the_result_does_not_look_like_a_refusal(unruly, step):
         patch.undo()
         raise KeyboardInterrupt
 
-    patch.setattr(f"mcpkit.cli.client.{step}", interrupt)
+    patch.setattr(f"mcpkit.{step}", interrupt)
     try:
         result = run("call", command_line(harness.target), "write", "key=k")
     finally:

@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from mcpkit.cli.printing import print_text
+from mcpkit.cli.printing import as_table, print_text
 from mcpkit.lifecycle import lazy_import
 from mcpkit.text import excerpt, printable
 from mcpkit.types import Json, Progress
@@ -89,9 +89,8 @@ def table(rows: list[Json], empty: str, **columns: str) -> str:
     """`columns` maps each field to its heading."""
     if not rows:
         return empty
-    lines = [list(columns.values()), *([_cell(row.get(name)) for name in columns] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    cells = [[_cell(row.get(name)) for name in columns] for row in rows]
+    return as_table([list(columns.values()), *cells])
 
 
 def _cell(value: Any) -> str:
