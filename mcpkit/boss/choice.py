@@ -104,8 +104,11 @@ def _create(api: Api, model: Json, key_id: str | None) -> Json:
 
 
 def _first(records: list[Json], **fields: str | None) -> Json | None:
-    usable = (record for record in records if record.get("id"))
-    return next((r for r in usable if all(r.get(k) == v for k, v in fields.items())), None)
+    """The first record that has an id, and these values."""
+    for record in records:
+        if record.get("id") and all(record.get(name) == fields[name] for name in fields):
+            return record
+    return None
 
 
 def _enabled(records: list[Json]) -> list[Json]:

@@ -136,9 +136,8 @@ def _response(run: Json, agent_id: str, run_id: str) -> QueryResponse:
     output = as_object(run.get("output"))
     data = output.get("data")
     parts = objects(as_object(as_object(data).get("message")).get("content"))
-    text = (
-        data if isinstance(data, str) else "\n".join(str(p["text"]) for p in parts if p.get("text"))
-    )
+    texts = [str(part["text"]) for part in parts if part.get("text")]
+    text = data if isinstance(data, str) else "\n".join(texts)
     failed = run["outcome"] != "success" or output.get("type") == "error"
     if failed and not text:
         text = str(as_object(data).get("finishMessage") or "The run failed, and gave no reason.")

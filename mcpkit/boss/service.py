@@ -67,15 +67,17 @@ class Service:
     def _request(
         self, call: ApiRequest, read: Reader[T], deadline: Deadline, limit: float | None
     ) -> T:
+        """`limit` is the seconds that one attempt may take, if it may not use all of `deadline`."""
+        is_read = call.method == "GET"
+
         def attempt(token: str) -> T:
             own = Deadline(min(deadline.remaining(), limit)) if limit else deadline
             try:
                 return self._attempt(call, token, read, own)
             except Timeout as error:
-                error.transient |= own is not deadline
+                if limit:  # There may be time for another attempt.
+                    error.transient = True
                 raise
-
-        is_read = call.method == "GET"
 
         def send(token: str) -> T:
             once = functools.partial(attempt, token)

@@ -22,6 +22,7 @@ from mcpkit.concurrency.futures import Future
 from mcpkit.concurrency.workers import Pool
 from mcpkit.errors import InvalidArguments, MCPError, Timeout
 from mcpkit.mew import Envelope, MEWParticipant, ParticipantInfo, ProposalClosed
+from mcpkit.mew.proposals import OUTCOMES
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, ToolResult, as_object, objects
 
@@ -38,7 +39,6 @@ Any other line is chat. Begin it with // for a /."""
 _PROMPT = "> "
 _SHOWN = 2000  # characters of a proposal, a result or a chat message
 _MAX_OPEN = 1000
-_CLOSED_BY = {"mcp/request": "approved", "mcp/reject": "rejected", "mcp/withdraw": "withdrawn"}
 
 
 class Console:
@@ -183,9 +183,9 @@ class Console:
             self._screen.write_escaped(f"<{_name(envelope.sender)}{to}> {text}")
         elif envelope.kind == "mcp/proposal":
             self._on_proposal(envelope, me)
-        elif envelope.kind in _CLOSED_BY and (cause := envelope.correlation_id):
+        elif envelope.kind in OUTCOMES and (cause := envelope.correlation_id):
             by, anyone = envelope.sender, envelope.kind != "mcp/withdraw"
-            how = f"was {_CLOSED_BY[envelope.kind]} by {'you' if by == me else _name(by)}"
+            how = f"was {OUTCOMES[envelope.kind]} by {'you' if by == me else _name(by)}"
             self._close(how, lambda one: one.id == cause and (anyone or one.sender == by))
         elif envelope.kind == "system/welcome" and not self._is_welcomed:  # a grant brings more
             self._is_welcomed = True
@@ -199,7 +199,8 @@ class Console:
             self._approvals.submit(lambda: self._participant.fulfill(proposal))
             return
         with self._lock:
-            self._open[number := next(self._numbers)] = proposal
+            number = next(self._numbers)
+            self._open[number] = proposal
             if len(_describe(proposal)) > _SHOWN:
                 self._not_shown_whole.add(number)
         self._close("was dropped: too many are open", lambda _: len(self._open) > _MAX_OPEN)

@@ -144,11 +144,15 @@ def _is_exclusion(pattern: Any) -> bool:
     return isinstance(pattern, str) and pattern.startswith("!")
 
 
+# In place of the id of a grant that the gateway has yet to relay.
+_UNANNOUNCED = ""
+
+
 class _GrantRecord(NamedTuple):
     """A capability, and the grant that it came from."""
 
     pattern: Json
-    #: None for one held since joining; empty while its grant has yet to be announced.
+    #: None for one held since joining.
     grant_id: str | None
 
 
@@ -182,15 +186,18 @@ class CapabilitySet:
         known: dict[str, list[str | None]] = {}
         for held in reversed(self._held):
             known.setdefault(json.dumps(held.pattern), []).append(held.grant_id)
-        self._keep(
-            _GrantRecord(capability, (known.get(json.dumps(capability)) or [""]).pop())
-            for capability in objects(capabilities)
-        )
+        records = []
+        for capability in objects(capabilities):
+            grant_ids = known.get(json.dumps(capability))
+            records.append(_GrantRecord(capability, grant_ids.pop() if grant_ids else _UNANNOUNCED))
+        self._keep(records)
 
     def assign_grant(self, grant_id: str) -> bool:
         """Record that this grant brought what `replace_all` added. False if it added nothing."""
-        added = any(one.grant_id == "" for one in self._held)
-        self._keep(_GrantRecord(one, grant_id if by == "" else by) for one, by in self._held)
+        added = any(one.grant_id == _UNANNOUNCED for one in self._held)
+        self._keep(
+            _GrantRecord(one, grant_id if by == _UNANNOUNCED else by) for one, by in self._held
+        )
         return added
 
     def _keep(self, held: Iterable[_GrantRecord]) -> None:

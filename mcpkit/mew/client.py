@@ -126,7 +126,8 @@ class MEWClient:
         with self._lock:
             if self._state == "leaving":
                 raise ClientClosed("Cannot connect while disconnecting.", server=self._link.name)
-            if is_new := self._state == "closed":
+            is_new = self._state == "closed"
+            if is_new:
                 self._set_up()
                 self._state = "open"
                 self._link.start(deadline)
@@ -218,13 +219,14 @@ class MEWClient:
             ConnectionLost: We are not connected.
         """
         given = dict(kind) if isinstance(kind, Mapping) else {"kind": kind}
-        to = check_names(given.pop("to", to), "A participant's id")
+        to = check_names(given.pop("to", to))
         cause = check_names(given.pop("correlation_id", correlation_id), "A correlation_id")
         fields = Envelope(to_json(compose("", payload, to, cause) | given, "envelope"))
         # Checked here, since a gateway's error for these does not name the envelope.
-        lacks_kind = is_join(fields) or not fields.kind
-        if problem := envelope_problem(fields) or (lacks_kind and "it needs a kind"):
+        if problem := envelope_problem(fields):
             raise InvalidArguments(f"Cannot send this envelope: {problem}.")
+        if is_join(fields) or not fields.kind:
+            raise InvalidArguments("Cannot send this envelope: it needs a kind.")
         return self._link.send(fields)
 
     def send_stream_data(self, stream_id: str, data: bytes | str) -> None:

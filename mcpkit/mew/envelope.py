@@ -85,11 +85,11 @@ def check_name(name: object, what: str = "A participant's id") -> str:
     return name
 
 
-def check_names(names: object, what: str) -> list[str]:
+def check_names(names: object, what: str = "A participant's id") -> list[str]:
     """One name, several or none, as a list."""
-    several = isinstance(names, Collection) and not isinstance(names, str)
-    listed: Any = names if several else [names] if names else []
-    return [check_name(name, what) for name in listed]
+    if isinstance(names, Collection) and not isinstance(names, str):
+        return [check_name(name, what) for name in names]
+    return [check_name(names, what)] if names else []
 
 
 def compose(kind: str, payload: Any, to: Names = None, correlation_id: Names = None) -> Json:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mcpkit.concurrency.workers import Lane, check_callback
 from mcpkit.protocol.codec import size_of
-
-log = logging.getLogger("mcpkit.mew")
 
 F = TypeVar("F", bound=Callable[..., object])
 

@@ -204,7 +204,7 @@ class MEWParticipant(MEWClient):
             InvalidArguments: An id is empty, or is not a string.
             ConfigError: `allow` or `deny` is wrong.
         """
-        wanted = None if ids is None else check_names(ids, "A participant's id")
+        wanted = None if ids is None else check_names(ids)
 
         def present() -> dict[str, Peer]:
             here = sorted(self._link.expected_members())
@@ -332,7 +332,8 @@ class MEWParticipant(MEWClient):
     # Receiving, on the reader thread.
 
     def _interpret(self, envelope: Envelope, roster: Roster) -> None:
-        kind, too_late = envelope.kind, self._proposals.note(envelope)
+        kind = envelope.kind
+        too_late = self._proposals.note(envelope)
         self._pending.note(envelope)
         if kind == "mcp/request" and envelope.is_for(roster.id) and not self.paused:
             self._responder.accept(envelope, self._proposals.proposer(envelope), too_late)

@@ -135,7 +135,7 @@ class Peer(Client):
 
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
         """Every tool. Unlike a group, this proposes a listing again after its rejection."""
-        self.forget_listing_outcomes(only_rejected=not refresh)
+        self.forget_listing_outcomes(only_failed=not refresh)
         return super().list_tools(refresh=refresh, timeout=timeout)
 
     def _known_tools(self, *, refresh: bool = False) -> Mapping[str, Tool]:
@@ -149,9 +149,9 @@ class Peer(Client):
         )
         raise Refused(message, server=self.name)
 
-    def forget_listing_outcomes(self, *, only_rejected: bool = False) -> None:
+    def forget_listing_outcomes(self, *, only_failed: bool = False) -> None:
         for cursor, proposed in self._peer.listings.copy().items():
-            if proposed.done() and (proposed.exception() or not only_rejected):
+            if proposed.done() and (proposed.exception() or not only_failed):
                 self._peer.listings.pop(cursor, None)
 
     def note_new_approver(self) -> None:

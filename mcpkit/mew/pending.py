@@ -69,7 +69,7 @@ class PendingEnvelope:
         if self.asked:
             error.args = (f'{error.args[0]} "{excerpt(self.asked.sender)}" had approved it.',)
             return error
-        seconds = self.deadline.seconds or 0 if self.deadline else 0
+        seconds = (self.deadline.seconds or 0) if self.deadline else 0
         return ProposalExpired(
             f'Nobody approved {self.what} for "{self.peer}" within {seconds:.3g} s. '
             f"It went as a proposal, and {_WITHDRAWAL_TEXTS[self.withdrawal]}",
@@ -178,7 +178,8 @@ class PendingEnvelopes:
     def _echoed(self, entry: PendingEnvelope, echo: Envelope) -> None:
         """The gateway has accepted it, and all who are in the space right now have been sent it."""
         entry.is_echoed = True
-        entry.peer_left &= entry.peer not in (self._link.roster or ())  # it may have rejoined
+        if (roster := self._link.roster) and entry.peer in roster:  # it may have rejoined
+            entry.peer_left = False
         if echo.kind == "mcp/request":
             entry.asked = echo
         elif echo.kind != "mcp/proposal":  # a grant, say, which nobody answers

@@ -12,18 +12,23 @@ from mcpkit.text import excerpt
 
 MAX_REMEMBERED = 10_000
 
-_OUTCOMES = {"mcp/request": "approved", "mcp/reject": "rejected", "mcp/withdraw": "withdrawn"}
+#: What becomes of a proposal, by the kind of the envelope that decides it.
+OUTCOMES = {"mcp/request": "approved", "mcp/reject": "rejected", "mcp/withdraw": "withdrawn"}
 
 
 @dataclasses.dataclass(slots=True)
 class _ProposalState:
     proposer: str
     outcome: str | None = None
+    #: True once we have begun to decide it, or may have missed another's decision.
     unclaimable: bool = False
 
 
 class ProposalTracker:
-    """The outcomes of the latest proposals. Others choose ids, so long ones are not kept."""
+    """The outcomes of the latest proposals.
+
+    Others choose the ids, which may be huge. So a proposal is known by the hash of its id.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # guards the records
@@ -31,23 +36,29 @@ class ProposalTracker:
 
     def note(self, envelope: Envelope) -> str | None:
         """Update the records. For a fulfilment that comes too late, return why."""
-        kind = envelope.kind
-        if kind == "mcp/proposal":
-            with self._lock:
-                self._records.setdefault(hash(envelope.id), _ProposalState(_short(envelope.sender)))
-                if len(self._records) > MAX_REMEMBERED:
-                    self._records.popitem(last=False)
-        elif kind in _OUTCOMES and envelope.correlation_id:
-            with self._lock:
-                record = self._records.get(hash(envelope.correlation_id))
-                if record and record.outcome and kind == "mcp/request":
-                    return (
-                        f"The proposal was already {record.outcome}, so this request did not run."
-                    )
-                if record and (
-                    kind != "mcp/withdraw" or record.proposer == _short(envelope.sender)
-                ):
-                    record.outcome = record.outcome or _OUTCOMES[kind]
+        if envelope.kind == "mcp/proposal":
+            self._add(envelope)
+        elif envelope.kind in OUTCOMES and envelope.correlation_id:
+            return self._decide(envelope)
+        return None
+
+    def _add(self, proposal: Envelope) -> None:
+        with self._lock:
+            self._records.setdefault(hash(proposal.id), _ProposalState(_short(proposal.sender)))
+            if len(self._records) > MAX_REMEMBERED:
+                self._records.popitem(last=False)
+
+    def _decide(self, decision: Envelope) -> str | None:
+        """The first decision stands. Only its proposer can withdraw a proposal."""
+        with self._lock:
+            record = self._records.get(hash(decision.correlation_id))
+            if record is None:
+                return None
+            if record.outcome is None:
+                if decision.kind != "mcp/withdraw" or record.proposer == _short(decision.sender):
+                    record.outcome = OUTCOMES[decision.kind]
+            elif decision.kind == "mcp/request":
+                return f"The proposal was already {record.outcome}, so this request did not run."
         return None
 
     def proposer(self, fulfilment: Envelope) -> str | None:
@@ -75,9 +86,9 @@ class ProposalTracker:
             if record and not (record.outcome or record.unclaimable):
                 record.unclaimable = True
                 return
-        outcome = (
-            f"was already {record.outcome}" if record and record.outcome else "is no longer open"
-        )
+        outcome = "is no longer open"
+        if record and record.outcome:
+            outcome = f"was already {record.outcome}"
         raise ProposalClosed(f'The proposal of "{excerpt(proposal.sender)}" {outcome}.')
 
 

@@ -7,6 +7,7 @@ import contextvars
 import dataclasses
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,6 @@ from mcpkit.errors import (
 from mcpkit.journal.outcomes import outcome_of_error
 from mcpkit.jsonrpc.endpoint import error_reply, reply_to
 from mcpkit.mew.envelope import Envelope, compose
-from mcpkit.mew.handlers import log
 from mcpkit.mew.link import GatewayLink
 from mcpkit.mew.roster import Roster
 from mcpkit.protocol.codec import size_of, to_json
@@ -38,6 +38,8 @@ from mcpkit.server.caller import CallerInfo
 from mcpkit.server.outcomes import busy
 from mcpkit.server.server import Server, answer_request
 from mcpkit.types import Json, as_object
+
+log = logging.getLogger("mcpkit.mew")
 
 # The `data` of an error, by what became of the request. Every release reads "outcome_unknown".
 _UNKNOWN: Json = {"outcome_unknown": True, OUTCOME: UNKNOWN}

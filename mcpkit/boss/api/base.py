@@ -1,4 +1,4 @@
-"""What the methods of every resource share: paths, bodies and uploads."""
+"""How a declared operation becomes a request: its path, its body and its upload."""
 
 from __future__ import annotations
 

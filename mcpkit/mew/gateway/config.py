@@ -100,7 +100,9 @@ class SpaceConfig:
         return own if _EVERYONE_MAY_ANSWER in own else [*own, _EVERYONE_MAY_ANSWER]
 
     def _tokens(self, name: str, listed: Any, where: str) -> list[str]:
-        tokens = [] if listed is None else listed if isinstance(listed, list) else [listed]
+        if listed is None:
+            listed = []
+        tokens = listed if isinstance(listed, list) else [listed]
         if not all(isinstance(token, str) and token.strip() for token in tokens):
             raise self._error(where, "must be text, and not empty: put each in quotes")
         kept = os.environ.get(f"MEW_TOKEN_{name.upper().replace('-', '_')}")

@@ -71,7 +71,8 @@ class Space:
         envelope = Envelope()
         try:
             stream = split_stream_frame(frame) if member.id else None
-            envelope = envelope if stream else _parse(frame)
+            if not stream:
+                envelope = _parse(frame)
             with self._lock:
                 if member.closing:
                     return
@@ -256,13 +257,9 @@ class _StreamTable:
         if absent := [name for name in target if not (isinstance(name, str) and name in present)]:
             message = "One or more target participants do not exist in space"
             raise _InvalidFrame("target_not_found", message, targets=absent)
-        if (
-            sum(stream["owner"] == owner for stream in self._open.values())
-            >= _MAX_STREAMS_PER_OWNER
-        ):
-            raise _InvalidFrame(
-                "invalid_request", f"You have {_MAX_STREAMS_PER_OWNER} streams open already."
-            )
+        owned = sum(stream["owner"] == owner for stream in self._open.values())
+        if owned >= _MAX_STREAMS_PER_OWNER:
+            raise _InvalidFrame("invalid_request", f"You have {owned} streams open already.")
         stream_id = f"stream-{next(self._numbers)}"
         facts = {"stream_id": stream_id, "owner": owner, "authorized_writers": [owner]}
         self._open[stream_id] = {**request, **facts, "created": now()}
