@@ -96,7 +96,7 @@ class McpBoss(Closing):
         self._service = Service(self.config, timeout, check_retry(retry or Retry()), http_options)
         self.api = Api(self._service)
         self._reset()
-        reset_after_fork(self)
+        reset_after_fork(self._reset)
 
     def query(
         self,
@@ -285,8 +285,6 @@ class McpBoss(Closing):
         self._scheduler = Scheduler(SERVICE)
         self._chooser = AgentChooser()
         close_at_exit(self)
-
-    _after_fork = _reset
 
 
 def _names(names: Iterable[str] | None) -> list[str] | None:

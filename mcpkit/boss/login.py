@@ -17,7 +17,8 @@ from mcpkit.boss.debug import log
 from mcpkit.boss.errors import SERVICE
 from mcpkit.deadline import Deadline
 from mcpkit.errors import AuthError, MCPError, Timeout
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.text import excerpt
 from mcpkit.types import Json
 from mcpkit.wire.http import HTTPSession
@@ -156,7 +157,8 @@ def _discover(http: HTTPSession, deadline: Deadline) -> Json:
     read = functools.partial(
         http.fetch, "GET", url, deadline, headers={"Accept": "application/json"}
     )
-    metadata = json_object(Attempts(Retry(), deadline).run(read, harmless=True, stop=http.closed))
+    attempts = BlockingAttempts(Retry(), deadline)
+    metadata = json_object(attempts.run(read, harmless=True, stop=http.closed))
     issuer = str(metadata.get("issuer"))
     if not same_origin(issuer, http.url):
         message = f'{url} names the issuer "{excerpt(issuer)}". Is the organisation\'s id right?'

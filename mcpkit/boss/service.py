@@ -15,7 +15,8 @@ from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError, ConnectFailed, HTTPError, MCPError, Timeout
 from mcpkit.protocol import codec
 from mcpkit.protocol.headers import checked_headers
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.types import Json, as_object
 from mcpkit.wire.http import HTTPSession, Response, Upload
 
@@ -81,7 +82,7 @@ class Service:
 
         def send(token: str) -> T:
             once = functools.partial(attempt, token)
-            attempts = Attempts(self._retry, deadline)
+            attempts = BlockingAttempts(self._retry, deadline)
             return attempts.run(once, harmless=is_read, stop=self._http.closed)
 
         token = self._current_token(deadline)

@@ -111,7 +111,7 @@ class MEWClient:
         for event in ("message", "presence", "disconnect"):
             self._handlers.add_method(self, MEWClient, event)
         self._reset()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     # Joining and leaving.
 

@@ -13,11 +13,12 @@ from typing import Any, NoReturn, cast
 
 from mcpkit.client.call import Call
 from mcpkit.client.caller import Arguments
-from mcpkit.client.client import Client, chain_of
+from mcpkit.client.client import Client
 from mcpkit.client.connection import Connection
 from mcpkit.client.eras import Era
 from mcpkit.client.group import ClientGroup
 from mcpkit.client.group.membership import Membership
+from mcpkit.client.state import internals_of
 from mcpkit.concurrency.futures import Future, Steps, first_of, wait
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
 from mcpkit.errors import ConfigError, MCPError, copy_of
@@ -142,7 +143,7 @@ class Peer(Client):
         # Completers, notebooks and `tools.x` come here without being asked to list.
         if self._peer.may_list():
             return super()._known_tools(refresh=refresh)
-        if (tools := chain_of(self).last_tools()) is not None:
+        if (tools := internals_of(self).chain.last_tools()) is not None:
             return tools
         message = (
             f'The tools of "{self.name}" may not be listed directly. list_tools() proposes it.'
@@ -161,7 +162,7 @@ class Peer(Client):
     def forget_listings(self) -> None:
         """The peer or we have joined again, so its tools may have changed."""
         self.forget_listing_outcomes()
-        chain_of(self).mark_listings_outdated()
+        internals_of(self).chain.mark_listings_outdated()
 
 
 class PeerGroup(ClientGroup):
@@ -170,8 +171,14 @@ class PeerGroup(ClientGroup):
     It needs no lock: a race only builds one `Membership` too many.
     """
 
-    def __init__(self, get_peers: Callable[[], dict[str, Peer]], membership: Membership) -> None:
+    def __init__(
+        self,
+        get_peers: Callable[[], dict[str, Peer]],
+        membership: Membership,
+        parent: PeerGroup | None = None,
+    ) -> None:
         self._get_peers = get_peers
+        self._parent = parent
         self._set_up(membership)
 
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
@@ -203,9 +210,7 @@ class PeerGroup(ClientGroup):
             views = now = {p: views.get(p) or p.with_options(**options) for p in peers.values()}
             return {id: now[peer] for id, peer in peers.items()}
 
-        view = PeerGroup(get_views, self._membership.derive(get_views()))
-        view._parent = self
-        return view
+        return PeerGroup(get_views, self._membership.derive(get_views()), parent=self)
 
     def connect(self, *, timeout: Seconds = DEFAULT) -> ClientGroup:
         """Returns this group. A peer has no connection of its own to open."""

@@ -170,7 +170,7 @@ def test_a_silent_service_cannot_stretch_a_query(boss, service):
 
 def test_a_poll_that_is_never_answered_is_made_again(service):
     service.next("GET", "/run-1", service.hang)
-    with McpBoss(base_url=service.url, api_key=KEY, timeout=2) as boss:
+    with McpBoss(base_url=service.url, api_key=KEY, timeout=0.5) as boss:
         assert boss.query("Hi", timeout=60).text == "You said: Hi"
     assert len(service.seen("POST", "/runs")) == 1
 
