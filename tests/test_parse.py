@@ -122,6 +122,14 @@ assert "pydantic" not in sys.modules
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@pytest.mark.parametrize("limit", [{"exclusiveMaximum": 2**53 + 4}, {"multipleOf": 5}])
+def test_an_integer_that_breaks_its_limit_once_it_is_a_float_is_refused(limit):
+    kind = dict[str, Annotated[float, limit]]
+    assert result({"a": 2**53 - 2}).parse(kind) == {"a": 2**53 - 2}
+    with pytest.raises(mcpkit.InvalidResult, match="as a float"):
+        result({"a": 2**53 + 3}).parse(kind)
+
+
 def test_a_choice_tells_false_from_zero():
     parsed = result({"limits": [False, 0]}).parse(dict[str, list[Literal[0, False]]])
     assert repr(parsed["limits"]) == "[False, 0]"

@@ -96,15 +96,29 @@ def check_loaded(value: Any, schema: Json) -> None:
     """Raise ValueError for a limit that JSON met and its value does not.
 
     A decimal may come as a string, to which no bound applies, and a set drops repeated items.
-    A schema's own check leaves ``format`` out.
+    A large integer is rounded to a float. A schema's own check leaves ``format`` out.
     """
     for keywords in (schema, *schema.get("allOf", ())):
         if isinstance(value, decimal.Decimal):
             _check_decimal(value, keywords)
+        elif isinstance(value, float) and abs(value) >= 2**53:
+            _check_large_float(value, keywords)
         elif isinstance(value, set | frozenset) and len(value) < keywords.get("minItems", 0):
             raise ValueError(f"it must have at least {keywords['minItems']} different items")
         elif isinstance(value, str) and not has_format(value, keywords.get("format", "")):
             raise ValueError(f"it must be in the format {keywords['format']}")
+
+
+def _check_large_float(value: float, keywords: Json) -> None:
+    for keyword, (holds, words) in _BOUNDS.items():
+        if keyword in keywords and not holds(value, keywords[keyword]):
+            raise ValueError(f"as a float, it must be {words} {keywords[keyword]}")
+    step = keywords.get("multipleOf")
+    if step:
+        # A float stands for its exact value, and for its shortest spelling, such as 1e23.
+        readings = fractions.Fraction(value), fractions.Fraction(str(value))
+        if all(reading % fractions.Fraction(str(step)) for reading in readings):
+            raise ValueError(f"as a float, it must be a multiple of {step}")
 
 
 def _check_decimal(value: decimal.Decimal, keywords: Json) -> None:
