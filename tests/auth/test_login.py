@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlsplit
 
@@ -70,15 +71,17 @@ def test_one_login_answers_all_threads(call, server, authority, browser, consent
     assert call() == "read"
 
 
-def test_clock_stops_while_the_person_logs_in(server, logged_in, browser):
+def test_clock_stops_while_the_person_logs_in(server, logged_in, browser, monkeypatch):
     def dawdle(page):
-        time.sleep(3.2)  # the very thing under test: longer than the time-out
+        # For every deadline, two minutes pass.
+        later = types.SimpleNamespace(monotonic=lambda: time.monotonic() + 120)
+        monkeypatch.setattr("mcpkit.deadline.time", later)
         browser.consent(page)
 
     browser.person = dawdle
     with mcpkit.connect(server.url, auth=mcpkit.OAuth()) as client:
         client.call("read")
-        assert client.call("write", timeout=3).text == "read write"
+        assert client.call("write", timeout=60).text == "read write"
 
 
 def test_login_that_nobody_finishes_ends(call, browser):

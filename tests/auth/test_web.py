@@ -35,7 +35,7 @@ def user(store):
 @pytest.fixture
 def call(server):
     def call(auth, tool="read"):
-        with mcpkit.Client(server.url, auth=auth) as client:
+        with mcpkit.Client(server.url, auth=auth, retry=mcpkit.Retry(backoff=0.001)) as client:
             return client.call(tool).text
 
     return call
