@@ -18,7 +18,8 @@ from mcpkit.auth.settings import Settings
 from mcpkit.auth.web import PendingLogins
 from mcpkit.deadline import Deadline
 from mcpkit.errors import AuthError, ConfigError, MCPError, MCPWarning
-from mcpkit.retry import ENDLESS, Attempts, Retry
+from mcpkit.retry import ENDLESS, Retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.transports.keywords import HTTPKeywords
 from mcpkit.types import Json
 from mcpkit.wire.http import HTTPSession, Response
@@ -98,7 +99,7 @@ def finish(settings: Settings, callback_url: str, options: HTTPKeywords) -> str:
         login = authorizer.flows.finish(pending, answer)
         # The code is spent, so a store that fails for a moment is waited for.
         save = functools.partial(authorizer.cache.save, login, Deadline(_LOCK_SECONDS))
-        Attempts(_SAVE_RETRY, Deadline(OUTAGE_SECONDS)).run(save, harmless=True)
+        BlockingAttempts(_SAVE_RETRY, Deadline(OUTAGE_SECONDS)).run(save, harmless=True)
     return url
 
 

@@ -113,7 +113,7 @@ class LoopbackRedirect(ManualRedirect):
             raise cannot_log_in(server, f"cannot listen at {uri} ({error.strerror})") from None
         port = self._listener.getsockname()[1]
         self.redirect_uri = settings.redirect_uri or f"http://127.0.0.1:{port}/callback"
-        reset_after_fork(self)
+        reset_after_fork(self._close_sockets)
 
     def authorize(self, url: str, state: str) -> Answer:
         with lazy_import("webbrowser"):
@@ -134,10 +134,10 @@ class LoopbackRedirect(ManualRedirect):
                         return answer
 
     def close(self) -> None:
-        self._after_fork()
+        self._close_sockets()
         super().close()
 
-    def _after_fork(self) -> None:
+    def _close_sockets(self) -> None:
         for connection in (self._listener, *self._requests):
             connection.close()
 

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from mcpkit.auth.accounts import digest
 from mcpkit.deadline import Deadline
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Retry
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.storage.records import Records
 from mcpkit.storage.store import StoreError
 from mcpkit.storage.waiting import wait_for_lock
@@ -118,7 +119,7 @@ class SecretRecord:
             return self._records.update(key, change, ttl)
 
     def _patiently(self, action: Callable[[], T]) -> T:
-        attempts = Attempts(Retry(backoff=_POLL, max_backoff=0.5), Deadline(OUTAGE_SECONDS))
+        attempts = BlockingAttempts(Retry(backoff=_POLL, max_backoff=0.5), Deadline(OUTAGE_SECONDS))
         return attempts.keep_trying(action, StoreError, self._stop)
 
 

@@ -127,7 +127,7 @@ class HTTPSession:
         self._settings = HTTPSettings(**options).for_identity(identity)
         self._set_up_connections(timer)
         self._set_up_requests()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def _set_up_connections(self, timer: Timer | None) -> None:
         """What a child shares with its parent."""
@@ -152,7 +152,7 @@ class HTTPSession:
         child._settings = self._settings.for_identity(identity)
         child._owns_origins = child._owns_timer = False
         child._set_up_requests()
-        reset_after_fork(child)
+        reset_after_fork(child._after_fork)
         return child
 
     def send(

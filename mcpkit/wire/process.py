@@ -51,7 +51,7 @@ class Process:
         self.returncode: int | None = None
         self.exited = threading.Event()
         self._starter: int | None = threading.get_ident()  # until the program runs
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
         # gevent's Popen runs the fork hooks. One start that waited there for another could
         # deadlock on the lock of another hook, or make filelock refuse the next fork.
         gate = contextlib.nullcontext() if is_under_gevent() else no_fork

@@ -240,7 +240,7 @@ class _OpenSockets:
 
     def __init__(self) -> None:
         self._sockets: set[weakref.ref[socket.socket]] = set()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def add(self, sock: socket.socket) -> None:
         # Not a WeakSet, whose callback is Python code: a Ctrl-C that lands in one is lost.

@@ -85,7 +85,7 @@ class WebSocket:
         self._stream: Stream | None = None
         self._writer: threading.Thread | None = None
         self._ended = threading.Event()  # set when `read` is over
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     @property
     def credentials(self) -> Credentials | None:

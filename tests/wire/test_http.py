@@ -22,7 +22,7 @@ from urllib3.connection import HTTPConnection
 
 import mcpkit
 from mcpkit.deadline import Deadline
-from mcpkit.retry import Attempts
+from mcpkit.retry_loops import BlockingAttempts
 from mcpkit.wire import http_adapter, sockets
 from mcpkit.wire.http import HTTPSession, Upload
 from mcpkit.wire.identity import LoginAuth
@@ -402,7 +402,7 @@ def test_retrying_repeats_only_what_is_safe(server, http):
     def run(*statuses, harmless):
         left, policy = list(statuses), mcpkit.Retry(backoff=0)
         server.script = lambda request: request.reply(left.pop(0))
-        return Attempts(policy).run(lambda: post(http), harmless=harmless)
+        return BlockingAttempts(policy).run(lambda: post(http), harmless=harmless)
 
     assert run(429, 200, harmless=False).ok and run(502, 200, harmless=True).ok
     with pytest.raises(mcpkit.HTTPError, match="502"):
