@@ -184,9 +184,11 @@ def test_an_outcome_whose_checkpoint_is_not_found_is_not_paid_again(out):
     assert paid() == ["ada"]
 
 
-def test_keys_that_a_spreadsheet_has_saved_in_another_way_are_not_paid_again():
+def test_keys_that_a_spreadsheet_has_saved_in_another_way_are_not_paid_again(monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, os.getcwd())
     key = "--key", "name", "--key", "month"
-    going_on = *key, "--checkpoint", "out.csv.checkpoint"
+    going_on = *key, "--checkpoint=~/out.csv.checkpoint"  # a shell leaves this "~" as it is
     batch("name,amount,month\nada,1,2027-03-01", *key)
     saved = "name,amount,month\nada,1,3/1/2027\nbob,1,3/1/2027"
     assert "2027-03-01" in batch(saved, *going_on, status=1).stderr

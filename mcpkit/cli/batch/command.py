@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -119,8 +120,10 @@ def batch(
     name = str(getattr(file, "name", "-"))
     if checkpoint == "" or user == "":  # an unset shell variable
         raise click.UsageError("--checkpoint and --user cannot be empty.")
+    # A shell leaves the "~" of --output=~/x as it is, and a store's path has it expanded.
+    output = Path(os.path.expanduser(output))
     default_place = f"{output}.checkpoint"
-    place = checkpoint or default_place
+    place = os.path.expanduser(checkpoint or default_place)
     _check_output(output, [Path(name), Path(place)])
     data = file.read()
     with servers.group([target], user=user) as group, naming_options(_FLAGS):
