@@ -11,8 +11,9 @@ from typing import Any
 from mcpkit.client import recording
 from mcpkit.client.call import Call, Keyed, Send, new_call
 from mcpkit.client.chain import Chain
-from mcpkit.client.task_handle import HasChain, take_over
-from mcpkit.concurrency.futures import Future, Steps, first_of, run, wait
+from mcpkit.client.state import HasInternals, internals_of
+from mcpkit.client.task_handle import take_over
+from mcpkit.concurrency.futures import Future, Inbox, Steps, first_of, run, wait
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError, MCPError, Timeout, ToolError
 from mcpkit.journal.clerk import KeyedCall
@@ -89,7 +90,7 @@ class _Key:
 
 def describe_owner(chain: Chain, call: Call) -> tuple[Json, Json]:
     """The server and the user that a record of `call` belongs to. It may block, and log in."""
-    if recording.is_replayed(chain):
+    if recording.is_replaying(chain):
         # Nothing runs in a replay, so its records must not pass for those of the real server.
         return {"cassette": chain.name}, chain.describe_user(call, lambda _: "not run")
     return chain.describe_server(), chain.describe_user(call)
@@ -151,7 +152,7 @@ Submit = Callable[[TaskWatch], concurrent.futures.Future[ToolResult]]
 
 def submit_once(
     ledger: Ledger,
-    client: HasChain,
+    client: HasInternals,
     tool: str,
     arguments: Json,
     *,
@@ -171,33 +172,35 @@ def submit_once(
         needed_while: The record is not pruned while the store has this key.
         may_resend: False keeps an unknown call unknown, even if repeating it is safe.
     """
-    chain = client._chain
-    call = new_call(client.name, "tools/call", {"name": tool}, client._defaults, None)
+    call = _call_of(client, tool, None)
     keyed_call = KeyedCall(tool, key, arguments, None, needed_while)
 
     def steps() -> Steps[ToolResult]:
         performer = _Submitted(client, call, submit, may_resend and repeatable is None)
         return ToolResult((yield from once(ledger.clerk, keyed_call, performer)))
 
-    return chain.scheduler.start(steps())
+    return internals_of(client).chain.scheduler.start(steps())
 
 
-def may_repeat(client: HasChain, tool: str) -> bool:
+def may_repeat(client: HasInternals, tool: str) -> bool:
     """Whether promise 5 lets a call be sent again when its outcome is unknown. It blocks."""
-    call = new_call(
-        client.name, "tools/call", {"name": tool}, client._defaults, queue.SimpleQueue()
-    )
+    call = _call_of(client, tool, queue.SimpleQueue())
     try:
-        return run(_OnChain(client._chain, call).may_repeat(), call.inbox)
+        return run(internals_of(client).chain.may_repeat(call), call.inbox)
     except MCPError:
         return False
+
+
+def _call_of(client: HasInternals, tool: str, inbox: Inbox | None) -> Call:
+    """It is never sent, and only carries the client's time-out, retry policy and identity."""
+    return new_call(client.name, "tools/call", {"name": tool}, internals_of(client).defaults, inbox)
 
 
 class _Submitted(_OnChain):
     """Makes the call by a function that gives a Future."""
 
-    def __init__(self, client: HasChain, call: Call, submit: Submit, may_resend: bool) -> None:
-        super().__init__(client._chain, call)
+    def __init__(self, client: HasInternals, call: Call, submit: Submit, may_resend: bool) -> None:
+        super().__init__(internals_of(client).chain, call)
         self._client, self._submit, self._may_resend = client, submit, may_resend
 
     def may_repeat(self) -> Steps[bool]:

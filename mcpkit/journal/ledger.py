@@ -7,7 +7,6 @@ import json
 import secrets
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from mcpkit.deadline import Deadline
 from mcpkit.journal.clerk import Clerk
@@ -36,7 +35,7 @@ class Ledger:
 
     def __init__(self, store: StoreOption) -> None:
         self.records = open_store(store)
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     @property
     def clerk(self) -> Clerk:
@@ -95,9 +94,6 @@ class Ledger:
         """Record the outcomes of the calls that have ended, and end the thread."""
         if clerk := vars(self).get("_clerk"):
             clerk.close()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Ledger, (self.records.store,)
 
     def _after_fork(self) -> None:
         vars(self).pop("_clerk", None)  # a child is another holder

@@ -19,7 +19,7 @@ class MemoryStore:
         self._size = 0
         self._swept_at = time.monotonic()
         self._after_fork()
-        reset_after_fork(self)
+        reset_after_fork(self._after_fork)
 
     def get(self, key: str) -> str | None:
         value, expires_at = self._values.get(key, (None, math.inf))

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ClientClosed, Timeout
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Retry
+from mcpkit.retry_loops import BlockingAttempts
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ def keep_trying(
     The last error is raised once `deadline` has passed.
     """
     policy = Retry(backoff=pause, max_backoff=pause)
-    return Attempts(policy, deadline).keep_trying(action, temporary)
+    return BlockingAttempts(policy, deadline).keep_trying(action, temporary)
 
 
 def wait_for_lock(

@@ -15,11 +15,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import mcpkit
+from mcpkit.client.state import internals_of
 from mcpkit.journal import clerk
-from mcpkit.journal.ledger import Ledger
+from mcpkit.journal.book import Book
 from mcpkit.storage.records import open_store
 from mcpkit.storage.redis import RedisStore
 from mcpkit.storage.sqlite import SQLiteStore
+from tests.journal.records import status_in
 from tests.support.bank import Bank
 
 ORDERS = "abcde"
@@ -80,8 +82,8 @@ class JournalModel(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.bank, self.shared = Bank(), self.new_store()
-        self.ledger = Ledger(self.shared)
-        self.ledger.clerk.book.begin()
+        self.book = Book(open_store(self.shared))
+        self.book.begin()
         self.journal = mcpkit.Journal(self.shared)
         # For each order, how many of its runs the user has since declared void.
         self.void = collections.Counter()
@@ -152,7 +154,7 @@ class JournalModel(RuleBasedStateMachine):
         rows = [self.arguments(order) for order in given]
         with self.process(fault, given) as client, warnings.catch_warnings():
             warnings.simplefilter("error", mcpkit.MCPWarning)
-            store = client._ledger.records.store
+            store = internals_of(client).ledger.records.store
             try:
                 run = client.batch("pay", rows, checkpoint=store, max_in_flight=window, **options)
             except mcpkit.StoreError as error:
@@ -192,14 +194,14 @@ class JournalModel(RuleBasedStateMachine):
         gate.set()
         position = future.result().json()
         client.close()
-        if not self.runs(order) and self.ledger.status("pay", order) == "done":
+        if not self.runs(order) and status_in(self.shared, "pay", order) == "done":
             # The user had declared this run void, but nothing was sent since. The answer counts.
             assert self.bank.ran[position] == order
             self.void[order] -= 1
 
     @rule(order=orders, wants_rerun=st.booleans())
     def settle(self, order, wants_rerun):
-        status, runs = self.ledger.status("pay", order), self.runs(order)
+        status, runs = status_in(self.shared, "pay", order), self.runs(order)
         if status == "running":
             with pytest.raises(mcpkit.ConfigError, match="in flight"):
                 self.journal.settle(order, "unsent")
@@ -209,11 +211,11 @@ class JournalModel(RuleBasedStateMachine):
         elif status == "unknown":
             self.journal.settle(order, "failed" if order == "e" else "done", result=runs[0])
 
-    @precondition(lambda self: self.ledger.records.can_scan and not self.held)
+    @precondition(lambda self: self.book.records.can_scan and not self.held)
     @rule()
     def prune(self):
-        if self.ledger.clerk.book.header().tools.get("pay") == "keys":
-            before = {order: self.ledger.status("pay", order) for order in ORDERS}
+        if self.book.header().tools.get("pay") == "keys":
+            before = {order: status_in(self.shared, "pay", order) for order in ORDERS}
             has_keys = all(entry.key for entry in self.journal.entries())
             if has_keys:
                 self.journal.prune(before=time.time() + 60)
@@ -227,9 +229,9 @@ class JournalModel(RuleBasedStateMachine):
 
     @invariant()
     def no_status_is_false(self):
-        has_keys = self.ledger.clerk.book.header().tools.get("pay") != "arguments"
+        has_keys = self.book.header().tools.get("pay") != "arguments"
         for order in ORDERS:
-            status = self.ledger.status("pay", order)
+            status = status_in(self.shared, "pay", order)
             # A row that was recorded without a key has no record under its key yet.
             if status != "unsent" or (has_keys and order != "e"):
                 self.check(order, status)

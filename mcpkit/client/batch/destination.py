@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import queue
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from mcpkit.client.batch.cells import Converter
 from mcpkit.client.batch.old_owner import old_server, old_user
@@ -15,27 +15,20 @@ from mcpkit.client.call import Call, Reuse, Send, identity_of, new_call
 from mcpkit.client.chain import Chain
 from mcpkit.client.keys import NamedTool, TaskWatch, describe_owner
 from mcpkit.client.listing import TOOLS
-from mcpkit.client.task_handle import HasChain, take_over
+from mcpkit.client.state import internals_of
+from mcpkit.client.task_handle import take_over
 from mcpkit.concurrency.futures import Future, Steps, run
 from mcpkit.deadline import DEFAULT
 from mcpkit.errors import ConfigError, MCPError, UnknownTool
 from mcpkit.journal.header import HiddenByMiddleware
 from mcpkit.retry import Retry
 from mcpkit.text import excerpt, suggestion
-from mcpkit.types import Json, Tool, ToolList, ToolResult
-from mcpkit.wire.identity import Identity
-
-
-class BatchClient(HasChain, Protocol):
-    def with_options(self, *, retry: Retry) -> Any: ...
-
-    def list_tools(self, *, refresh: bool = False) -> ToolList: ...
-
-    def ping(self) -> float: ...
+from mcpkit.types import Json, Tool, ToolResult
+from mcpkit.wire.identity import Identity, LoginAuth
 
 
 class Destination:
-    """One tool of one client, with the user's options of `submit`.
+    """One tool of one `Client`, with the user's options of `submit`.
 
     Attributes:
         tool: The tool as its server lists it.
@@ -44,8 +37,9 @@ class Destination:
         is_repeatable: Promise 5 lets a row be sent again when its outcome is unknown.
     """
 
-    def __init__(self, client: BatchClient, target: Any, name: str, options: Json) -> None:
-        self._defaults = client._defaults.updated(
+    def __init__(self, client: Any, target: Any, name: str, options: Json) -> None:
+        internals = internals_of(client)
+        self._defaults = internals.defaults.updated(
             client.name,
             timeout=options.get("timeout", DEFAULT),
             retry=options.get("retry"),
@@ -54,16 +48,16 @@ class Destination:
         )
         self.server_name = client.name
         self.retry, self.timeout = self._defaults.retry, self._defaults.timeout
-        self.store = client._ledger.records.store if client._ledger else None
+        self.store = internals.ledger.records.store if internals.ledger else None
         self.tool = _find_tool(client, name)
         self.converter = Converter(self.tool.input_schema)
         self.is_repeatable = self.tool.idempotent or self.retry.idempotent
-        auth = self._defaults.identity.auth or (client._chain.route.options or {}).get("auth")
-        self._has_login = hasattr(auth, "_who")
+        auth = self._defaults.identity.auth or (internals.chain.route.options or {}).get("auth")
+        self._has_login = isinstance(auth, LoginAuth)
         self._described: tuple[Json, Json] | None = None
         # The batch's identity, if middleware may yet send its calls for someone else.
         self._nameless: Identity | None = None
-        self._has_middleware = bool(client._chain.options.middleware)
+        self._has_middleware = bool(internals.chain.options.middleware)
         self._client = client
         self._target = target
         self._name = name
@@ -111,7 +105,7 @@ class Destination:
         return False
 
     def _describe_now(self) -> tuple[Json, Json]:
-        chain, options = self._client._chain, self._defaults.for_request()
+        chain, options = internals_of(self._client).chain, self._defaults.for_request()
         call = new_call(self.server_name, TOOLS.method, {}, options, queue.SimpleQueue())
         if self._has_middleware and chain.route.takes_identity:
             # It may add credentials. A listing is the harmless way to see which.
@@ -162,9 +156,9 @@ class _MiddlewareWatch(TaskWatch):
         return (yield from send(call))
 
 
-def _find_tool(client: BatchClient, name: str) -> Tool:
+def _find_tool(client: Any, name: str) -> Tool:
     # A fresh listing, since it decides which columns go and whether repeating is safe.
-    tools = {tool.name: tool for tool in client.list_tools(refresh=True)}
+    tools: dict[str, Tool] = {tool.name: tool for tool in client.list_tools(refresh=True)}
     if name not in tools:
         message = f'"{client.name}" has no tool "{excerpt(name)}".{suggestion(name, tools)}'
         raise UnknownTool(message, server=client.name)
