@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, overload
 
 from mcpkit.client.keywords import SubmitKeywords
-from mcpkit.client.map import in_order
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.errors import ConfigError, MCPError
 from mcpkit.lifecycle import UnpickledOnce, lazy_import, stop_if_forked
@@ -147,6 +146,9 @@ class Caller(UnpickledOnce, abc.ABC):
             MCPError: A call failed. It is raised when the loop reaches that result.
             ConfigError: `max_in_flight` is not above 0.
         """
+        with lazy_import("mcpkit.client.map"):
+            from mcpkit.client.map import in_order
+
         _check_window(max_in_flight)
         if "key" in options:
             raise ConfigError("map() takes no key=, which all its calls would share. Use batch().")
