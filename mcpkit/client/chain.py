@@ -41,11 +41,10 @@ from mcpkit.errors import (
     UnknownTool,
     note_outcome,
 )
-from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.lifecycle import OPENTELEMETRY, lazy_import
 from mcpkit.protocol import HARMLESS_METHODS
 from mcpkit.protocol.headers import argument_headers
-from mcpkit.retry import Attempts, Retry
+from mcpkit.retry import Attempts
 from mcpkit.text import excerpt, printable, suggestion
 from mcpkit.transports.base import Route
 from mcpkit.transports.choose import Local
@@ -57,8 +56,6 @@ if TYPE_CHECKING:
     from mcpkit.client.task_link import TaskLink
 
 Link = Callable[[Send, Call], Steps[Json]]
-
-_POLLING = Retry(backoff=0.02, max_backoff=1.0)
 
 
 class _Challenge(Exception):
@@ -208,21 +205,7 @@ class Chain:
 
     def answer(self, questions: Json, call: Call) -> Steps[Json]:
         """The answers of the user's handlers to the questions that a server asks about `call`."""
-        answers = {}
-        for key, question in questions.items():
-            if reason := handlers.missing_option(self.options, as_object(question).get("method")):
-                raise ProtocolError(f'"{call.server}" asks for {reason}.', server=call.server)
-            ask = functools.partial(handlers.answer, self.options, question, [call.deadline])
-            job = self.scheduler.handlers.submit(ask, owner=call.options.identity)
-            yield from self.scheduler.sleep(call.deadline, unless=job)
-            if job.cancel():
-                if self.scheduler.closed:
-                    raise client_closed(call.server)
-                seconds = call.deadline.seconds or 0
-                late = f'"{call.server}" did not finish {call.method} within {seconds:g} s.'
-                raise Timeout(late, server=call.server)
-            answers[key] = job.result()
-        return answers
+        return handlers.answer_all(self.options, self.scheduler, questions, call)
 
     def last_tools(self) -> Mapping[str, Tool] | None:
         """The client's own last listing of tools, by name, however old it is."""
@@ -293,31 +276,10 @@ class Chain:
         return (yield from self._tasks().run_if_demanded(refusal, send, call))
 
     def _supply_input(self, send: Send, call: Call) -> Steps[Json]:
-        """Send the call again with our answers, for as long as the server asks for input."""
         result = yield from send(call)
-        rounds = 0
-        polling = None
-        try:
-            while result.get("resultType") == "input_required":
-                rounds += 1
-                handlers.check_rounds(rounds, call.server)
-                answers = yield from self.answer(as_object(result.get("inputRequests")), call)
-                if not answers:  # the server only wants to be asked again
-                    polling = polling or Attempts(_POLLING)
-                    pause = min(polling.next_delay(), call.deadline.remaining())
-                    yield from self.scheduler.sleep(Deadline(pause))
-                added = {
-                    "inputResponses": answers or None,
-                    "requestState": result.get("requestState"),
-                }
-                params = {name: value for name, value in call.params.items() if name not in added}
-                params |= {name: value for name, value in added.items() if value is not None}
-                result = yield from send(dataclasses.replace(call, params=params))
-        except MCPError as error:
-            # The tool ran up to its question, so it may have changed something.
-            error.outcome_unknown |= call.method not in HARMLESS_METHODS
-            raise
-        return result
+        if result.get("resultType") != "input_required":
+            return result
+        return (yield from handlers.supply_input(self.options, self.scheduler, send, call, result))
 
     def _retry(self, send: Callable[[Call], Steps[Any]], call: Call) -> Steps[Any]:
         """Send the call again after a failure, as far as promise 5 and its policy allow."""

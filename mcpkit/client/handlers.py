@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -10,17 +11,31 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mcpkit.client import recording
+from mcpkit.client.call import Call, Send
 from mcpkit.client.options import Options
+from mcpkit.concurrency.futures import Steps
+from mcpkit.concurrency.workers import Scheduler
 from mcpkit.deadline import Deadline
-from mcpkit.errors import METHOD_NOT_FOUND, ConfigError, ProtocolError, RemoteError
+from mcpkit.errors import (
+    METHOD_NOT_FOUND,
+    ConfigError,
+    MCPError,
+    ProtocolError,
+    RemoteError,
+    Timeout,
+)
+from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.lifecycle import lazy_import
+from mcpkit.protocol import HARMLESS_METHODS
 from mcpkit.protocol.codec import to_json
+from mcpkit.retry import Attempts, Retry
 from mcpkit.text import excerpt
 from mcpkit.types import Json, as_object
 
 #: How often one call or task may ask for input.
 MAX_ROUNDS = 100
 
+_POLLING = Retry(backoff=0.02, max_backoff=1.0)
 _ACTIONS = ("accept", "decline", "cancel")
 _OPTION_FOR = {
     "sampling/createMessage": "on_sampling",
@@ -41,7 +56,7 @@ def capabilities(options: Options, version: str) -> Json:
     return offered
 
 
-def missing_option(options: Options, method: Any) -> str | None:
+def _missing_option(options: Options, method: Any) -> str | None:
     """Why `method` cannot be answered, if it cannot."""
     option = _OPTION_FOR.get(str(method))
     if option is None:
@@ -54,6 +69,51 @@ def check_rounds(rounds: int, server: str) -> None:
     if rounds > MAX_ROUNDS:
         message = f'"{server}" answered with a request for input {MAX_ROUNDS} times over.'
         raise ProtocolError(message, server=server, outcome_unknown=True)
+
+
+def supply_input(
+    options: Options, scheduler: Scheduler, send: Send, call: Call, result: Json
+) -> Steps[Json]:
+    """Send `call` again with our answers, for as long as its result asks for input."""
+    rounds = 0
+    polling = Attempts(_POLLING)
+    try:
+        while result.get("resultType") == "input_required":
+            rounds += 1
+            check_rounds(rounds, call.server)
+            questions = as_object(result.get("inputRequests"))
+            answers = yield from answer_all(options, scheduler, questions, call)
+            if not answers:  # the server only wants to be asked again
+                pause = min(polling.next_delay(), call.deadline.remaining())
+                yield from scheduler.sleep(Deadline(pause))
+            added = {"inputResponses": answers or None, "requestState": result.get("requestState")}
+            params = {name: value for name, value in call.params.items() if name not in added}
+            params |= {name: value for name, value in added.items() if value is not None}
+            result = yield from send(dataclasses.replace(call, params=params))
+    except MCPError as error:
+        # The tool ran up to its question, so it may have changed something.
+        error.outcome_unknown |= call.method not in HARMLESS_METHODS
+        raise
+    return result
+
+
+def answer_all(options: Options, scheduler: Scheduler, questions: Json, call: Call) -> Steps[Json]:
+    """The answers to the questions that a server asks about `call`, by key. Workers find them."""
+    answers = {}
+    for key, question in questions.items():
+        if reason := _missing_option(options, as_object(question).get("method")):
+            raise ProtocolError(f'"{call.server}" asks for {reason}.', server=call.server)
+        ask = functools.partial(answer, options, question, [call.deadline])
+        job = scheduler.handlers.submit(ask, owner=call.options.identity)
+        yield from scheduler.sleep(call.deadline, unless=job)
+        if job.cancel():
+            if scheduler.closed:
+                raise client_closed(call.server)
+            seconds = call.deadline.seconds or 0
+            late = f'"{call.server}" did not finish {call.method} within {seconds:g} s.'
+            raise Timeout(late, server=call.server)
+        answers[key] = job.result()
+    return answers
 
 
 def answer(options: Options, request: Json, waiting: Iterable[Deadline]) -> Json:
