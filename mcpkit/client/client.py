@@ -21,8 +21,7 @@ from mcpkit.client.call import (
 )
 from mcpkit.client.caller import Arguments, Caller
 from mcpkit.client.chain import Chain
-from mcpkit.client.eras import Era
-from mcpkit.client.handshake import negotiate
+from mcpkit.client.eras import Era, negotiate
 from mcpkit.client.keywords import ClientKeywords
 from mcpkit.client.listing import TOOLS, Kind, Listing
 from mcpkit.client.options import CallRecord, Options, Roots, checked_user

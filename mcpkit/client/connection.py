@@ -29,6 +29,10 @@ server_log = logging.getLogger("mcpkit.log")
 
 Subscriptions = dict[str, Callable[[str], object]]
 
+#: The capabilities whose lists may change.
+FEATURES = ("tools", "prompts", "resources")
+
+_LIST_CHANGES = {f"notifications/{feature}/list_changed": feature for feature in FEATURES}
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
 _TWICE = Retry(attempts=2, backoff=0)
 
@@ -161,12 +165,6 @@ class Connection(Endpoint):
             # The update may name something inside the resource that was subscribed to.
             if uri == subscribed or uri.startswith(subscribed.removesuffix("/") + "/"):
                 self.deliver(callback, uri)
-
-
-_LIST_CHANGES = {
-    f"notifications/{feature}/list_changed": feature
-    for feature in ("tools", "prompts", "resources")
-}
 
 
 def _key(value: Any) -> RequestId:

@@ -14,10 +14,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from mcpkit.client.call import Call
+from mcpkit.client import listening
 from mcpkit.client.connection import Connection, Subscriptions
-from mcpkit.client.eras import Era
-from mcpkit.client.handshake import ProbeWasFatal
+from mcpkit.client.eras import Era, ProbeWasFatal
 from mcpkit.client.options import Options
 from mcpkit.concurrency.futures import Expired, Future, Steps
 from mcpkit.concurrency.workers import Scheduler
@@ -26,7 +25,7 @@ from mcpkit.errors import ConnectionLost, MCPError, Timeout, copy_of
 from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.lifecycle import OPENTELEMETRY, lazy_import
 from mcpkit.protocol import SESSION_VERSIONS
-from mcpkit.retry import ENDLESS, Attempts, Retry
+from mcpkit.retry import Attempts, Retry
 from mcpkit.transports.base import Route, Transport
 from mcpkit.wire.identity import Identity
 
@@ -35,7 +34,6 @@ log = logging.getLogger("mcpkit")
 #: Given the revision to speak if it is known, the deadline, and the seconds that the caller has.
 Handshake = Callable[[Connection, str | None, Deadline, float], Era]
 
-_RELISTEN = Retry(attempts=ENDLESS, max_backoff=30.0)
 _RESTART = Retry(backoff=0.05, max_backoff=2.0)
 # A server is restarted at once, unless it was started less than this long ago.
 _STABLE_AFTER = 5.0
@@ -295,7 +293,7 @@ class Connector:
             self._dialer.workers.post_or_run(self._discard, connection)
             raise
         for uri in list(self.subscriptions):
-            self.scheduler.start(self._renew_subscription(era, uri))
+            self.scheduler.start(listening.renew_subscription(connection, era.request, uri))
         return era
 
     def _report_reconnection(self, old: Connection, new: Connection) -> None:
@@ -325,38 +323,7 @@ class Connector:
 
         def on_end(_: Future[MCPError]) -> None:
             if self._is_listening():
-                self._context.copy().run(self.scheduler.start, self._reconnect())
+                steps = listening.reconnect(self.scheduler, self.connect, self._is_listening)
+                self._context.copy().run(self.scheduler.start, steps)
 
         era.connection.end.watch(on_end)
-
-    def _reconnect(self) -> Steps[None]:
-        attempts = Attempts(_RELISTEN)
-
-        def choose_delay(error: MCPError) -> float | None:
-            return attempts.delay_after(error, harmless=True) if self._is_listening() else None
-
-        try:
-            yield from self.scheduler.repeat(lambda: self.connect(Deadline(None)), choose_delay)
-        except MCPError as error:
-            if self._is_listening():
-                self.scheduler.notifications.post(log.warning, "Stopped listening: %s", error)
-
-    def _renew_subscription(self, era: Era, uri: str) -> Steps[None]:
-        deadline, connection = Deadline(self._options.timeout), era.connection
-        call = Call(self.name, "resources/subscribe", {"uri": uri}, deadline=deadline)
-
-        attempts = Attempts(self._options.retry, deadline)
-
-        def subscribe() -> Steps[None]:
-            if uri in self.subscriptions:
-                yield from era.request(call)
-
-        def choose_delay(error: MCPError) -> float | None:
-            return None if connection.ended else attempts.delay_after(error, harmless=True)
-
-        try:
-            yield from self.scheduler.repeat(subscribe, choose_delay)
-        except MCPError as error:
-            if not connection.ended:  # or else the next connection will try again
-                self.subscriptions.pop(uri, None)
-                connection.deliver(log.warning, "A subscription could not be renewed: %s", error)

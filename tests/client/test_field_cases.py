@@ -77,7 +77,7 @@ def test_listen_that_is_refused_once_is_tried_again(site, connect):
 
 
 def test_lasting_refusal_warns_and_subscribe_works_anew(site, connect, caplog, monkeypatch):
-    monkeypatch.setattr("mcpkit.client.eras._RELISTEN", mcpkit.Retry(attempts=2, backoff=0))
+    monkeypatch.setattr("mcpkit.client.listening._RELISTEN", mcpkit.Retry(attempts=2, backoff=0))
     site.stateless, updates = True, queue.Queue()
     site.next("subscriptions/listen", listens(), BUSY, BUSY, listens(UPDATE))
     (client := connect()).subscribe("note://a", updates.put)
@@ -87,8 +87,10 @@ def test_lasting_refusal_warns_and_subscribe_works_anew(site, connect, caplog, m
 
 
 def test_healthy_listen_that_ends_is_reopened_with_no_back_off(site, connect, monkeypatch):
-    monkeypatch.setattr("mcpkit.client.eras._HEALTHY_SECONDS", -1)
-    monkeypatch.setattr("mcpkit.client.eras._RELISTEN", mcpkit.Retry(backoff=999, max_backoff=999))
+    monkeypatch.setattr("mcpkit.client.listening._HEALTHY_SECONDS", -1)
+    monkeypatch.setattr(
+        "mcpkit.client.listening._RELISTEN", mcpkit.Retry(backoff=999, max_backoff=999)
+    )
     site.stateless, updates = True, queue.Queue()
     site.next("subscriptions/listen", *[listens()] * 5, listens(UPDATE))
     connect().subscribe("note://a", updates.put)

@@ -8,7 +8,7 @@ import pytest
 
 import mcpkit
 from mcpkit import errors
-from mcpkit.client import handlers, handshake, reports
+from mcpkit.client import eras, handlers, reports
 from tests.support.many_users import PerUser
 from tests.support.scripted_http import keep as keep
 from tests.support.task_server import QUESTION, Refusal, TaskServer
@@ -207,7 +207,7 @@ def test_gateways_fault_in_the_probe_pins_no_old_revision(keep, status):
 def test_probe_that_initialize_overtakes_pins_no_old_revision(keep, monkeypatch):
     site, overtaken = keep(PerUser()), threading.Event()
     site.stateless = True
-    monkeypatch.setattr(handshake, "_HTTP_GRACE", 60.0)
+    monkeypatch.setattr(eras, "_HTTP_GRACE", 60.0)
     first_of = handshake.first_of
 
     def note_first(*futures):
@@ -220,7 +220,7 @@ def test_probe_that_initialize_overtakes_pins_no_old_revision(keep, monkeypatch)
             overtaken.wait(30)
         site.serve(request)
 
-    monkeypatch.setattr(handshake, "first_of", note_first)
+    monkeypatch.setattr(eras, "first_of", note_first)
     site.faults["nobody"] = serve
     client = keep(mcpkit.Client(site.url))
     with contextlib.suppress(mcpkit.Timeout):
