@@ -12,16 +12,16 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcpkit.client import handlers, recording
 from mcpkit.client.call import Call, Reuse, Send, identity_of
-from mcpkit.client.catalog import listing_request
 from mcpkit.client.connector import Dialer, Handshake
 from mcpkit.client.eras import Era
 from mcpkit.client.listing import KINDS, TOOLS, Kind, Listing, read_pages
 from mcpkit.client.options import Options
-from mcpkit.client.sessions import Session, SessionTable
+from mcpkit.client.session import Session, listing_request
+from mcpkit.client.sessions import SessionTable
 from mcpkit.client.tasks import TaskRequired, is_about_task, with_task_field
 from mcpkit.concurrency.futures import Steps
 from mcpkit.deadline import Deadline
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from mcpkit.client.reports import Reports
     from mcpkit.client.task_link import TaskLink
 
+T = TypeVar("T")
 Link = Callable[[Send, Call], Steps[Json]]
 
 
@@ -155,7 +156,7 @@ class Chain:
             pages = yield from read_pages(kind, call.with_options(reuse=reuse), self.send)
             return Listing(kind, pages)
         get = functools.partial(self._get_listing, kind, reuse)
-        return (yield from self.sessions.send(get, call))
+        return (yield from self._choose_session(get, call))
 
     def connect(self, call: Call) -> Steps[Era]:
         """Connect under the deadline and retry policy of `call`, which is not sent."""
@@ -167,7 +168,7 @@ class Chain:
         connect = functools.partial(self._retry, connect_once)
         if recording.recorder:
             connect = functools.partial(recording.recorder.connect, self, connect)
-        return self.sessions.send(connect, call)
+        return self._choose_session(connect, call)
 
     # What keys, batches, cassettes and MEW's peers need of it.
 
@@ -228,7 +229,7 @@ class Chain:
             from mcpkit.client.middleware import run_middleware
         return run_middleware(self.options.middleware, self.scheduler, send, call)
 
-    def _choose_session(self, send: Send, call: Call) -> Steps[Json]:
+    def _choose_session(self, send: Callable[[Call], Steps[T]], call: Call) -> Steps[T]:
         if call.headers or call.options.identity is not self._identity:
             return self.sessions.send(send, call)
         call.session = self.sessions.own

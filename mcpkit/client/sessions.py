@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mcpkit.client.call import Call, identity_of
-from mcpkit.client.catalog import Catalog
 from mcpkit.client.connector import Connector, Dialer
+from mcpkit.client.session import Session
 from mcpkit.concurrency.futures import Condition, Steps
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError
@@ -33,26 +33,6 @@ _CLOSING_SECONDS = 5.0
 
 # The tables of this process whose sessions hold sockets. They share `_socket_limit()` evenly.
 _with_sockets: weakref.WeakSet[SessionTable] = weakref.WeakSet()
-
-
-class Session:
-    """What a client keeps for one identity: its connection and its listings.
-
-    Attributes:
-        calls: Those under way. The client's own session, which is never dropped, notes none.
-        last_used: When it was last asked for, or a call of it ended.
-        has_tasks: It has started a task, which its server may forget with the connection.
-    """
-
-    def __init__(self, connector: Connector) -> None:
-        self.connector = connector
-        self.catalog = Catalog(connector)
-        self.calls: set[Call] = set()
-        self.last_used = time.monotonic()
-        self.has_tasks = False
-
-    def is_idle(self) -> bool:
-        return not (self.calls or self.connector.subscriptions or self.connector.is_connecting())
 
 
 class SessionTable:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from mcpkit.client.call import Call, CallOptions, new_call
 from mcpkit.client.chain import Chain
-from mcpkit.client.sessions import Session, SessionTable
+from mcpkit.client.session import Session
+from mcpkit.client.sessions import SessionTable
 from mcpkit.concurrency.futures import Inbox
 from mcpkit.deadline import Seconds
 from mcpkit.lifecycle import close_at_exit, reset_after_fork

@@ -14,7 +14,7 @@ from mcpkit.client.client import Client, view_for
 from mcpkit.client.group.naming import ToolNames, has_digest
 from mcpkit.client.group.rules import Rule
 from mcpkit.client.listing import TOOLS, Kind, Listing
-from mcpkit.client.sessions import Session
+from mcpkit.client.session import Session
 from mcpkit.client.state import internals_of
 from mcpkit.client.task_handle import Task
 from mcpkit.concurrency.futures import Future, Inbox, Steps, failed, first_of, run

@@ -15,7 +15,7 @@ from mcpkit.client.group.member import Member, Tools
 from mcpkit.client.group.naming import LOCAL, ToolNames, has_digest
 from mcpkit.client.group.rules import Rule
 from mcpkit.client.listing import PROMPTS, RESOURCES, Kind
-from mcpkit.client.sessions import Session
+from mcpkit.client.session import Session
 from mcpkit.concurrency.futures import Future
 from mcpkit.deadline import DEFAULT, Seconds
 from mcpkit.errors import (

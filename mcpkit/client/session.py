@@ -1,8 +1,8 @@
-"""The listings of one session: each is fetched once for all who need it, and kept.
+"""What a client keeps for one identity: its connection, and its catalog of listings.
 
-A listing is needed in two ways. A caller asks for one, as with `list_tools()`, and waits for it
-in full. Or a tool call is to be checked against one. That fetch runs in the background, and the
-call goes on without it if it fails or is slow.
+A listing is fetched once for all who need it, in either of two ways. A caller asks for one, as with
+`list_tools()`, and waits for it in full. Or a tool call is to be checked against one. That fetch
+runs in the background, and the call goes on without it if it fails or is slow.
 """
 
 from __future__ import annotations
@@ -28,6 +28,26 @@ _PATIENCE = 5.0
 # A fetch in the background may take this long, and after a failure is not tried for as long again.
 _BACKGROUND_SECONDS = 30.0
 _ONCE = Retry(attempts=1)
+
+
+class Session:
+    """One identity's connector and catalog. The rest tells `SessionTable` when it may be dropped.
+
+    Attributes:
+        calls: Those under way. The client's own session, which is never dropped, notes none.
+        last_used: When it was last asked for, or a call of it ended.
+        has_tasks: It has started a task, which its server may forget with the connection.
+    """
+
+    def __init__(self, connector: Connector) -> None:
+        self.connector = connector
+        self.catalog = Catalog(connector)
+        self.calls: set[Call] = set()
+        self.last_used = time.monotonic()
+        self.has_tasks = False
+
+    def is_idle(self) -> bool:
+        return not (self.calls or self.connector.subscriptions or self.connector.is_connecting())
 
 
 class _Version(NamedTuple):
