@@ -3,33 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import threading
 from typing import Any
 
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConnectionLost, HTTPError, MCPError, ProtocolError
+from mcpkit.errors import ConnectionLost, MCPError, ProtocolError
 from mcpkit.protocol import codec
-from mcpkit.retry import Attempts, Retry
 from mcpkit.text import excerpt
 from mcpkit.transports.pool import SharedPool
 from mcpkit.transports.posting import EVENT_STREAM, Post, PostingTransport
-from mcpkit.transports.replies import is_session_lost, pass_on, session_expired
+from mcpkit.transports.replies import session_expired
+from mcpkit.transports.streams import SESSION_ID, SessionStreams
 from mcpkit.wire.http import Response
 from mcpkit.wire.identity import Identity
-from mcpkit.wire.sockets import CancelToken
 from mcpkit.wire.sse import UNFINISHED, EventParser, ServerSentEvent
 
-log = logging.getLogger("mcpkit")
-
-_SESSION_ID = "Mcp-Session-Id"
 _HANDSHAKE = ("initialize", "server/discover")
-_RESUME_RETRY = Retry(attempts=4, backoff=0.1, max_backoff=2.0)
-_LISTEN_RETRY = Retry(max_backoff=30.0)
 # The first calls wait this long for the listening stream, which may bring news of what they do.
 # It is short because some proxies hold a stream's headers back until its first event.
 _LISTEN_WAIT = 0.25
-_LONGEST_PAUSE = 3600.0
 
 
 class SpeaksOldSSE(ProtocolError):
@@ -56,11 +48,11 @@ class StreamableTransport(PostingTransport):
     def request(self, post: Post) -> None:
         if post.method == "resources/subscribe":
             self._start_listening()
-        names_session = self._in_session and _SESSION_ID in self._session_headers
+        names_session = self._in_session and SESSION_ID in self._session_headers
         greeted = post.method not in _HANDSHAKE
         with self._post(post, names_session=names_session, greeted=greeted) as response:
-            if post.method == "initialize" and response.headers.get(_SESSION_ID):
-                self._session_headers = {_SESSION_ID: response.headers[_SESSION_ID]}
+            if post.method == "initialize" and response.headers.get(SESSION_ID):
+                self._session_headers = {SESSION_ID: response.headers[SESSION_ID]}
             if response.content_type != EVENT_STREAM:
                 self._read_json(post, response)
                 return
@@ -70,7 +62,7 @@ class StreamableTransport(PostingTransport):
         can_resume = parser.last_id and (self._in_session or post.method == "initialize")
         if not can_resume:
             raise self._lost("ended before the answer came", outcome_unknown=True)
-        self._resume(post, parser)
+        self._streams().resume(post, parser, self._read_stream)
 
     def _read_json(self, post: Post, response: Response) -> None:
         body = response.read()
@@ -118,36 +110,6 @@ class StreamableTransport(PostingTransport):
         self._receiver.on_message(message)
         return answered
 
-    def _resume(self, post: Post, parser: EventParser) -> None:
-        """Ask for the rest of a stream, for as long as the server has it. Never post again."""
-        # A server may end any number of streams that have no news, but may fail only a few.
-        without_news = Attempts(_RESUME_RETRY)
-        failed = Attempts(_RESUME_RETRY, post.token.deadline)
-        least = 0.0
-        while post.token.sleep(max(least, _pause(parser, without_news, without_news.next_delay()))):
-            last_seen = parser.last_id
-            try:
-                with self._open_stream(parser, post.token, post.keeps_cookies) as response:
-                    if self._read_stream(post, response, parser):
-                        return
-                failed.reset()
-                least = 0.0
-            except MCPError as error:
-                least = self._delay_to_resume(error, failed)
-            if parser.last_id != last_seen:
-                without_news.reset()
-
-    def _delay_to_resume(self, error: MCPError, failed: Attempts) -> float:
-        """Seconds to wait after a failure to resume. Raises if the request must be given up."""
-        if isinstance(error, ProtocolError) and error.outcome_unknown:
-            raise error  # the answer came, and cannot be read
-        delay = failed.delay_after(error, harmless=True)
-        if delay is None:
-            why = error.args[0].rstrip(".")
-            how = f"ended before the answer came, and was not resumed: {why}"
-            raise self._lost(how, outcome_unknown=True) from None
-        return delay
-
     # The session.
 
     def _session_began(self) -> None:
@@ -161,74 +123,19 @@ class StreamableTransport(PostingTransport):
             self._tried_listening.wait(_LISTEN_WAIT)
 
     def _listen(self) -> None:
-        """Keep a stream open for what the server says unasked, unless it offers none."""
-        parser = EventParser(self._http.max_size)
-        attempts = Attempts(_LISTEN_RETRY)
-        has_worked = False
-        while True:
-            retry_after = 0.0
-            try:
-                with self._open_stream(parser, CancelToken(Deadline(None))) as response:
-                    has_worked = True
-                    self._tried_listening.set()
-                    attempts.opened()
-                    for event in parser.parse(response.chunks()):
-                        attempts.reset()
-                        pass_on(event, self._receiver, self._http.max_size)
-            except MCPError as error:
-                self._tried_listening.set()
-                if not self._should_listen_again(error, parser, has_worked):
-                    log.debug("No listening stream: %s", error.args[0])
-                    return
-                retry_after = min(error.retry_after or 0.0, _LONGEST_PAUSE)
-            pause = _pause(parser, attempts, attempts.delay_to_reopen())
-            if self._http.closed.wait(max(retry_after, pause)):
-                return
+        self._streams().listen(self._receiver, self._tried_listening, self._lose_session)
 
-    def _should_listen_again(self, error: MCPError, parser: EventParser, has_worked: bool) -> bool:
-        """Judge why the listening stream failed, and report the session's end if that is why."""
-        if error.transient:
-            return True
-        if not has_worked:
-            return False  # the server offers none
-        if not isinstance(error, HTTPError):
-            return True  # a proxy's page during a deployment, say
-        in_session = _SESSION_ID in self._session_headers
-        if not parser.last_id and is_session_lost(error, in_session, greeted=True):
-            # Requests under way learn their own fate first, and later ones are refused unsent.
-            self._expired = True
-            if not self._tokens:
-                self._receiver.on_end(session_expired(self.name))
-                return False
-        if error.status != 401:  # the next call renews an expired token
-            parser.last_id = ""  # the server may only have forgotten this event
-        return error.status != 405
+    def _lose_session(self) -> bool:
+        """The server has forgotten the session. Returns whether that ends the connection now."""
+        # Requests under way learn their own fate first, and later ones are refused unsent.
+        self._expired = True
+        if self._tokens:
+            return False
+        self._receiver.on_end(session_expired(self.name))
+        return True
 
-    def _open_stream(
-        self, parser: EventParser, token: CancelToken, keeps_cookies: bool = True
-    ) -> Response:
-        """GET a stream from where `parser` left off, or raise."""
-        headers = {**self._session_headers, "Accept": EVENT_STREAM}
-        if parser.last_id:
-            # Headers go out as Latin-1, so this sends the id's own UTF-8 bytes.
-            headers["Last-Event-ID"] = parser.last_id.encode().decode("latin-1")
-        response = self._http.send(
-            "GET",
-            self._url,
-            token.deadline,
-            headers=headers,
-            token=token,
-            may_log_in=False,
-            keeps_cookies=keeps_cookies,
-        )
-        if response.ok and response.content_type == EVENT_STREAM:
-            return response
-        with response:
-            if response.ok:
-                raise ProtocolError(f'"{self.name}" offers no stream.', server=self.name)
-            error = response.error()
-            error.transient |= response.status == 409  # it thinks that our last stream is open
-            raise error
+    def _streams(self) -> SessionStreams:
+        return SessionStreams(self.name, self._http, self._session_headers)
 
     def _end_session(self, deadline: Deadline) -> None:
         def delete() -> None:
@@ -238,7 +145,7 @@ class StreamableTransport(PostingTransport):
                     "DELETE", self._url, deadline, headers=headers, may_log_in=False
                 ).close()
 
-        if _SESSION_ID in self._session_headers and not self._expired:
+        if SESSION_ID in self._session_headers and not self._expired:
             notices = self._pool.notices
             notices.post_or_run(delete, owner=self)  # on a worker, since a user's auth may block
             notices.wait_until_idle(deadline.remaining(), owner=self)
@@ -257,12 +164,3 @@ def _holds_reply(post: Post, message: Any) -> bool:
         if one.get("id") in (post.id, str(post.id)):
             answered = True
     return answered
-
-
-def _pause(parser: EventParser, attempts: Attempts, backoff: float) -> float:
-    """Seconds before reopening a stream: what the server asked for, or else our `backoff`."""
-    if parser.retry is None:
-        return backoff
-    if attempts.failures > 1:  # a server that asks for no pause must not cause a busy loop
-        return min(max(parser.retry, 0.1), _LONGEST_PAUSE)
-    return min(parser.retry, _LONGEST_PAUSE)

@@ -20,7 +20,6 @@ import requests
 import mcpkit
 from benchmarks.echo_server import answer
 from mcpkit.retry import Attempts
-from mcpkit.transports import streamable
 from tests.support import unruly_remote
 from tests.support.harness import Harness
 from tests.support.scripted_http import Scripted, event, free_port, unanswered_port
@@ -248,8 +247,12 @@ def test_listening_stream_outlives_an_expired_token_and_a_forgotten_id(site, con
 
 
 def test_healthy_listening_stream_is_reopened_with_no_back_off(site, connect, monkeypatch):
-    monkeypatch.setattr(streamable, "Attempts", functools.partial(Attempts, healthy_after=0))
-    monkeypatch.setattr(streamable, "_LISTEN_RETRY", mcpkit.Retry(backoff=900, max_backoff=900))
+    monkeypatch.setattr(
+        "mcpkit.transports.streams.Attempts", functools.partial(Attempts, healthy_after=0)
+    )
+    monkeypatch.setattr(
+        "mcpkit.transports.streams._LISTEN_RETRY", mcpkit.Retry(backoff=900, max_backoff=900)
+    )
     heard = queue.Queue()
     site.next("GET", *[streams()] * 8, streams({"jsonrpc": "2.0", "method": "late"}))
     connect(on_notification=lambda method, _: heard.put(method))
