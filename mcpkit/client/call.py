@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple, Protocol
 from mcpkit.concurrency.futures import Inbox, Steps
 from mcpkit.concurrency.workers import check_callback
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
-from mcpkit.errors import ConfigError, MCPError
+from mcpkit.errors import ConfigError, InvalidArguments, MCPError
 from mcpkit.protocol.codec import to_json_object
 from mcpkit.protocol.headers import checked_headers
 from mcpkit.retry import Retry, check_retry
-from mcpkit.types import Json, Progress
+from mcpkit.types import Json, Progress, field_of
 from mcpkit.wire.identity import Identity
 
 Validate = bool | Literal["strict"]
@@ -174,6 +174,15 @@ def new_call(
     return Call(
         server, method, params, meta, headers, Deadline(options.timeout), options, inbox, []
     )
+
+
+def tool_params(server: str, tool: object, arguments: object) -> Json:
+    """The params of a "tools/call". `tool` is a name, or the tool as it was listed."""
+    name = tool if isinstance(tool, str) else field_of(tool, "name")
+    if not isinstance(name, str):
+        raise InvalidArguments(f"A tool's name is a string, not {name!r}.", server=server)
+    # A copy, so that what is sent or sent again is what the caller had at this moment.
+    return {"name": name, "arguments": to_json_object(arguments, "arguments", server)}
 
 
 def check_validate(validate: Validate) -> Validate:

@@ -18,6 +18,7 @@ from mcpkit.client.call import (
     Reuse,
     Validate,
     new_call,
+    tool_params,
 )
 from mcpkit.client.caller import Arguments, Caller
 from mcpkit.client.chain import Chain
@@ -27,7 +28,7 @@ from mcpkit.client.listing import TOOLS, Kind, Listing
 from mcpkit.client.options import CallRecord, Options, Roots, checked_user
 from mcpkit.client.resources import ResourceMethods
 from mcpkit.client.state import ClientState, Internals, internals_of
-from mcpkit.client.task_handle import Task, start_task
+from mcpkit.client.task_handle import TaskMethods
 from mcpkit.client.toolbox import Toolbox
 from mcpkit.concurrency.futures import run
 from mcpkit.deadline import DEFAULT, Seconds
@@ -52,7 +53,6 @@ from mcpkit.types import (
     ToolList,
     ToolResult,
     detached,
-    field_of,
 )
 from mcpkit.wire.identity import Identity
 
@@ -81,7 +81,7 @@ def connect(target: Target, **options: Unpack[ClientKeywords]) -> Client:
         raise
 
 
-class Client(Caller, ResourceMethods, Closing):
+class Client(Caller, ResourceMethods, TaskMethods, Closing):
     """A client of one MCP server. It connects on first use; threads may share it freely.
 
     A call is sent unchecked, and is not refused, in these cases:
@@ -229,7 +229,7 @@ class Client(Caller, ResourceMethods, Closing):
             MCPError: Of the kind that names the cause. Its `outcome_unknown` says whether the
                 tool may have run.
         """
-        params = self._tool_params(name, arguments)
+        params = tool_params(self.name, name, arguments)
         options = self._internals.defaults.updated(
             self.name,
             timeout=timeout,
@@ -279,7 +279,7 @@ class Client(Caller, ResourceMethods, Closing):
             ConfigError: An option is wrong.
             MCPError: From the Future, as for `call`.
         """
-        chain, params = self._internals.chain, self._tool_params(name, arguments)
+        chain, params = self._internals.chain, tool_params(self.name, name, arguments)
         options = self._internals.defaults.updated(
             self.name,
             timeout=timeout,
@@ -294,43 +294,6 @@ class Client(Caller, ResourceMethods, Closing):
             options = options._replace(key=self._keyed(key))
         call = new_call(self.name, "tools/call", params, options, None)
         return chain.scheduler.start(chain.call_tool(call, check))
-
-    def start_task(
-        self,
-        name: str | Tool,
-        arguments: Arguments = None,
-        *,
-        timeout: Seconds = DEFAULT,
-        retry: Retry | None = None,
-        validate: Validate | None = None,
-        meta: Arguments = None,
-        headers: Headers = None,
-    ) -> Task:
-        """Call a tool as a task, and return once the server has accepted it.
-
-        The task goes on after `close()`. If the server answers at once instead, the task is
-        complete and has no id. The options are those of `call`, for the start alone.
-
-        Raises:
-            MCPError: As for `call`.
-        """
-        params = self._tool_params(name, arguments)
-        options = self._internals.defaults.updated(
-            self.name, timeout=timeout, retry=retry, validate=validate, meta=meta, headers=headers
-        )
-        call = new_call(self.name, "tools/call", params, options, queue.SimpleQueue())
-        return start_task(self, call)
-
-    def get_task(self, task_id: str) -> Task:
-        """The handle of a task that was started earlier, perhaps elsewhere. Nothing is sent.
-
-        Raises:
-            InvalidArguments: `task_id` is not a string.
-        """
-        if not isinstance(task_id, str):
-            kind = type(task_id).__name__
-            raise InvalidArguments(f"A task's id is a string, not {kind}.", server=self.name)
-        return Task(self, task_id)
 
     def list_tools(self, *, refresh: bool = False, timeout: Seconds = DEFAULT) -> ToolList:
         """Every tool, from all pages: up to 10,000 pages and 128 MiB. The list is yours to edit.
@@ -548,14 +511,6 @@ class Client(Caller, ResourceMethods, Closing):
     @property
     def _ledger(self) -> Ledger | None:
         return self._internals.ledger
-
-    def _tool_params(self, name: str | Tool, arguments: Arguments) -> Json:
-        if not isinstance(name, str):
-            name = field_of(name, "name")
-        if not isinstance(name, str):
-            raise InvalidArguments(f"A tool's name is a string, not {name!r}.", server=self.name)
-        # A copy, so that what is sent or sent again is what the caller had at this moment.
-        return {"name": name, "arguments": to_json_object(arguments, "arguments", self.name)}
 
     def _keyed(self, key: Any) -> Keyed:
         if hasattr(key, "task_started"):  # a batch or an agent records the call itself

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import queue
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from mcpkit.client.call import Call, CallOptions, OnProgress, new_call
+from mcpkit.client.call import Call, CallOptions, OnProgress, Validate, new_call, tool_params
+from mcpkit.client.caller import Arguments
 from mcpkit.client.chain import Chain, tool_error
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.client.tasks import created_task, status_of, task_request
 from mcpkit.concurrency.futures import Future, Inbox, Steps, run
 from mcpkit.deadline import DEFAULT, Seconds
-from mcpkit.errors import INVALID_PARAMS, RemoteError
+from mcpkit.errors import INVALID_PARAMS, InvalidArguments, RemoteError
 from mcpkit.lifecycle import lazy_import
-from mcpkit.types import Json, ToolResult
+from mcpkit.retry import Retry
+from mcpkit.types import Json, Tool, ToolResult
 
 if TYPE_CHECKING:
     from mcpkit.journal.ledger import Ledger
@@ -150,16 +153,53 @@ class Task:
         return new_call(server, "tools/call", {"name": self._tool or "task"}, options, inbox)
 
 
-def start_task(client: HasInternals, call: Call) -> Task:
-    handle = Task(client, None)
-    handle._tool, handle._meta, handle._headers = call.tool, dict(call.meta), dict(call.headers)
-    call = call.with_options(as_task=True, on_progress=None)
-    answer = run(internals_of(client).chain.call_tool(call, check=False), call.inbox)
-    if task := created_task(answer, call.server):
-        handle.id = task["taskId"]
-    else:
-        handle._result = answer
-    return handle
+class TaskMethods(HasInternals):
+    """A base of `Client`: its methods that give a `Task`."""
+
+    def start_task(
+        self,
+        name: str | Tool,
+        arguments: Arguments = None,
+        *,
+        timeout: Seconds = DEFAULT,
+        retry: Retry | None = None,
+        validate: Validate | None = None,
+        meta: Arguments = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Task:
+        """Call a tool as a task, and return once the server has accepted it.
+
+        The task goes on after `close()`. If the server answers at once instead, the task is
+        complete and has no id. The options are those of `call`, for the start alone.
+
+        Raises:
+            MCPError: As for `call`.
+        """
+        params = tool_params(self.name, name, arguments)
+        options = self._internals.defaults.updated(
+            self.name, timeout=timeout, retry=retry, validate=validate, meta=meta, headers=headers
+        )
+        call = new_call(self.name, "tools/call", params, options, queue.SimpleQueue())
+        handle = Task(self, None)
+        handle._tool, handle._meta, handle._headers = call.tool, dict(call.meta), dict(call.headers)
+        call = call.with_options(as_task=True, on_progress=None)
+        answer = run(self._internals.chain.call_tool(call, check=False), call.inbox)
+        if task := created_task(answer, call.server):
+            handle.id = task["taskId"]
+        else:
+            handle._result = answer
+        return handle
+
+    def get_task(self, task_id: str) -> Task:
+        """The handle of a task that was started earlier, perhaps elsewhere. Nothing is sent.
+
+        Raises:
+            InvalidArguments: `task_id` is not a string.
+        """
+        if not isinstance(task_id, str):
+            kind = type(task_id).__name__
+            raise InvalidArguments(f"A task's id is a string, not {kind}.", server=self.name)
+        return Task(self, task_id)
 
 
 def take_over(client: Any, tool: str, options: Json, task_id: str) -> Future[ToolResult]:
