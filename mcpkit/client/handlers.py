@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import os
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -42,6 +44,9 @@ _OPTION_FOR = {
     "elicitation/create": "on_elicitation",
     "roots/list": "roots",
 }
+
+# The thread in which a handler runs. Work that the handler starts inherits the variable too.
+_handlers_thread: contextvars.ContextVar[int] = contextvars.ContextVar("handlers_thread")
 
 
 def capabilities(options: Options, version: str) -> Json:
@@ -118,11 +123,17 @@ def answer_all(options: Options, scheduler: Scheduler, questions: Json, call: Ca
 
 def answer(options: Options, request: Json, waiting: Iterable[Deadline]) -> Json:
     """The result for a server's request. The `waiting` clocks stop while a person is asked."""
-    if recorder := recording.recorder:
-        return recorder.answer(
-            functools.partial(_answer, options, request, waiting), request, waiting
-        )
-    return _answer(options, request, waiting)
+    ask, recorder = functools.partial(_answer, options, request, waiting), recording.recorder
+    token = _handlers_thread.set(threading.get_ident())
+    try:
+        return recorder.answer(ask, request, waiting) if recorder else ask()
+    finally:
+        _handlers_thread.reset(token)
+
+
+def is_in_handler() -> bool:
+    """Whether this thread is answering a server's question, for which some call waits."""
+    return _handlers_thread.get(None) == threading.get_ident()
 
 
 def _answer(options: Options, request: Json, waiting: Iterable[Deadline]) -> Json:

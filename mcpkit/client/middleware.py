@@ -8,7 +8,9 @@ import functools
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from mcpkit.client import handlers
 from mcpkit.client.call import Call, Middleware, Send
 from mcpkit.concurrency.futures import Inbox, Steps, run, wait
 from mcpkit.concurrency.workers import Scheduler, run_logged
@@ -27,17 +29,24 @@ _GRACE_SECONDS = 0.5
 def run_middleware(
     middleware: Sequence[Middleware], scheduler: Scheduler, send: Send, call: Call
 ) -> Steps[Json]:
-    """Run it in the thread that waits for `call`, or on a worker if no thread does."""
-    if call.inbox is not None:
+    """Run it in the thread that waits for `call`, or on a worker if no thread does.
+
+    A handler's call uses a worker too. The call that asked the question may hold the middleware's
+    lock until the handler returns, and only a worker can be left behind at the time-out.
+    """
+    if call.inbox is None:
+        lane = scheduler.middleware
+    elif handlers.is_in_handler():
+        lane = scheduler.lane("middleware", 1)  # the calls that ask may fill the usual lane
+    else:
         return _Passage(send, call).run_through(middleware)
 
-    # These now run on the worker. As for any submitted call, their errors must not end it.
     if on_progress := call.options.on_progress:
-        call = call.with_options(on_progress=functools.partial(run_logged, on_progress))
+        call = call.with_options(on_progress=functools.partial(_tell, call.inbox, on_progress))
     if on_task := call.options.on_task:
-        call = call.with_options(on_task=functools.partial(run_logged, on_task))
+        call = call.with_options(on_task=functools.partial(_tell, call.inbox, on_task))
     passage = _Passage(send, call)
-    job = scheduler.middleware.submit(passage.run_through, middleware, owner=call.identity)
+    job = lane.submit(passage.run_through, middleware, owner=call.identity)
     try:
         yield from scheduler.sleep(call.deadline, unless=job)
         if passage.has_sent() and not job.done():
@@ -48,10 +57,20 @@ def run_middleware(
         job.cancel()
         passage.give_up()
     late = f'Middleware did not finish {call.method} on "{call.server}" in time.'
+    if call.inbox is not None:
+        late += " A handler made this call. Does middleware hold a lock for the call that asked?"
     error = client_closed(call.server) if scheduler.closed else Timeout(late, server=call.server)
     error.outcome_unknown = passage.has_sent()
     mark_unsent(error, not passage.has_sent())
     raise error
+
+
+def _tell(inbox: Inbox | None, callback: Callable[[Any], object], value: Any) -> None:
+    """From the worker, run a call's callback as it would run with no middleware."""
+    if inbox is None:
+        run_logged(callback, value)  # its error must not end a submitted call
+    else:
+        inbox.put(functools.partial(callback, value))
 
 
 class _Passage:

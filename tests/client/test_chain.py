@@ -227,6 +227,48 @@ def test_it_may_hold_a_lock_around_every_send(either_era, invoke):
     assert invoke(client, "echo", HI).text == client.tools.echo(**HI).text == "hi"
 
 
+def test_handlers_call_times_out_if_it_needs_a_lock_that_the_asking_call_holds(either_era, invoke):
+    lock = threading.Lock()
+
+    def one_at_a_time(call, send):
+        assert lock.acquire(timeout=10), "nothing ended the wait"
+        try:
+            return send(call)
+        finally:
+            lock.release()
+
+    def on_elicitation(params):
+        with pytest.raises(mcpkit.Timeout, match="lock") as raised:
+            client.call("write", {"key": "inner"}, timeout=0.05)
+        return {"may_have_run": raised.value.outcome_unknown}
+
+    client = either_era.connect(middleware=[one_at_a_time], on_elicitation=on_elicitation)
+    answer = invoke(client, "ask", {"method": "elicitation/create", "params": {}}).json()
+    assert answer["content"] == {"may_have_run": False}
+    assert client.call("echo", HI).text == "hi"
+    client.close()  # which waits for the middleware of the inner call
+    assert either_era.runs("inner") == 0
+
+
+def test_handlers_call_passes_middleware_and_has_its_progress_in_its_own_thread(unruly):
+    seen, threads = [], []
+
+    def note(call, send):
+        seen.append(call.tool)
+        return send(call)
+
+    def on_progress(progress):
+        threads.append(threading.get_ident())
+
+    def on_elicitation(params):
+        client.call("progress", {"steps": 2}, on_progress=on_progress)
+        return {"is_own_thread": threads == [threading.get_ident()] * 2}
+
+    client = unruly().connect(middleware=[note], on_elicitation=on_elicitation)
+    answer = client.call("ask", {"method": "elicitation/create", "params": {}}).json()
+    assert (answer["content"], seen) == ({"is_own_thread": True}, ["ask", "progress"])
+
+
 def test_it_sees_a_kept_listing_whole_and_its_edits_are_not_kept(unruly):
     def hide_from_guests(call, send):
         result = send(call)
