@@ -127,8 +127,10 @@ _to_reset: dict[int, tuple[weakref.ref[Any], Callable[[Any], object]]] = {}
 _hooked_worker: int | None = None
 _greenlets: set[Any] = set()
 _stopped: list[Any] = []  # kept, since collecting a greenlet resumes it
-# For each greenlet that has used mcpkit, the id of the process that it belongs to.
+# The id of the process that a greenlet belongs to, where that is known. See `_own_process`.
 _process_of: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_first_to_fork: int | None = None  # the process in which we began to note each greenlet's start
+_forker: Any = None  # the greenlet that is forking now
 # Held strongly: a worker drops its task's arguments, and the next task wants the same connection.
 _unpickled: dict[bytes, Any] = {}
 
@@ -182,16 +184,15 @@ def stop_if_forked() -> None:
     original's calls. So a copy is stopped as a thread would be: it raises nothing, since its
     handlers would record outcomes that are the parent's to record.
 
-    A greenlet belongs to the process in which it first gets here. Every call, HTTP request, wait
-    and start of a thread passes here. Long work calls this too, when it begins and before each
-    write to a store.
+    Every call, HTTP request, wait and start of a thread passes here. Long work calls this too, when
+    it begins and before each write to a store.
     """
     if "gevent" not in sys.modules or not is_under_gevent():  # the first test is the quicker
         return
-    gevent = sys.modules["gevent"]
-    current, hub = gevent.getcurrent(), gevent.get_hub()
-    if current is hub or _process_of.setdefault(current, os.getpid()) == os.getpid():
+    if _own_process() == os.getpid():
         return
+    gevent = sys.modules["gevent"]
+    current = gevent.getcurrent()
     if current not in _stopped:  # one of our own is there already, and is only unwinding
         _stopped.append(current)
         log.warning(
@@ -199,7 +200,27 @@ def stop_if_forked() -> None:
             "the parent's calls. To call from a child, use the greenlet that forked, or a new one."
         )
     while True:
-        hub.switch()
+        gevent.get_hub().switch()
+
+
+def _own_process() -> int:
+    """The id of the process that the current greenlet belongs to.
+
+    From the first fork on, gevent tells us of each `Greenlet` that starts, so an unknown one is
+    older than that. Nothing tells of a raw greenlet, which belongs where it first gets here.
+    """
+    gevent, process = sys.modules["gevent"], os.getpid()
+    current = gevent.getcurrent()
+    if current is _forker or current is gevent.get_hub():
+        return process
+    if _first_to_fork is not None and isinstance(current, gevent.Greenlet):
+        process = _first_to_fork
+    return _process_of.setdefault(current, process)
+
+
+def _note_start(greenlet: Any) -> None:
+    """It belongs where its starter does, since what a copy starts does the parent's work too."""
+    _process_of[greenlet] = _own_process()
 
 
 def run_as_greenlet(target: Callable[..., object], *args: Any) -> None:
@@ -226,6 +247,24 @@ def _close_all() -> None:
                 log.exception("Closing at exit failed")
 
 
+def _before_fork() -> None:
+    global _first_to_fork, _forker
+    no_fork.close()
+    if is_under_gevent():
+        gevent = sys.modules["gevent"]
+        # Now, since other hooks may start greenlets in the child before ours runs.
+        gevent.Greenlet.add_spawn_callback(_note_start)
+        _first_to_fork = _first_to_fork or os.getpid()
+        _forker = gevent.getcurrent()
+        _process_of.setdefault(gevent.get_hub().parent, os.getpid())  # the main one, which is raw
+
+
+def _in_parent() -> None:
+    global _forker
+    _forker = None
+    no_fork.open()
+
+
 def _in_child() -> None:
     no_fork.reset()
     _to_close.clear()
@@ -240,8 +279,9 @@ def _in_child() -> None:
 
 
 def _stop_our_greenlets() -> None:
+    global _forker
     gevent = sys.modules["gevent"]
-    forker = gevent.getcurrent()
+    forker, _forker = gevent.getcurrent(), None
     _process_of[forker] = os.getpid()
     for greenlet in _greenlets - {forker}:
         _process_of[greenlet] = os.getppid()
@@ -253,6 +293,4 @@ def _stop_our_greenlets() -> None:
 atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
     # Fork hooks run newest first. Ours must precede logging's, whose lock an import may need.
-    os.register_at_fork(
-        before=no_fork.close, after_in_parent=no_fork.open, after_in_child=_in_child
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -139,6 +139,45 @@ def test_a_greenlet_that_another_ones_fork_copies_sends_nothing(unruly, work):
     assert sorted(sent) == [*"012345", "forker", "new"]
 
 
+def test_a_copied_greenlet_sends_nothing_although_it_had_not_used_mcpkit(unruly):
+    pytest.importorskip("gevent")
+    server = unruly()
+    # This hook is older than mcpkit's, so it runs first in the child.
+    hook = "import os; hook = list; os.register_at_fork(after_in_child=lambda: hook())"
+    server.first_line = f"{GEVENT}; {hook}"
+    output = server.output_of("""
+        import gevent, gevent.event, logging, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        client = connect()
+        forked, started = gevent.event.Event(), []
+        stopped = []
+        logging.getLogger("mcpkit").addFilter(stopped.append)
+        def send(message):
+            forked.wait()
+            client.call("echo", {"message": message})
+        def delegate():
+            forked.wait()
+            gevent.spawn(send, "delegated").get()
+        def hook():
+            started.append(gevent.spawn(send, "hook"))
+        waiting = [gevent.spawn(send, "waiting"), gevent.spawn(delegate)]
+        gevent.sleep(0)
+        waiting.append(gevent.spawn(send, "not begun"))
+        child = os.fork()
+        forked.set()
+        if child == 0:
+            gevent.joinall([*started, gevent.spawn(send, "new")], raise_error=True)
+            print(len(stopped))
+            client.close()
+            os._exit(0)
+        gevent.joinall([*waiting, gevent.spawn(send, "parent's new")], raise_error=True)
+        os.waitpid(child, 0)
+    """)
+    sent = [one["params"]["arguments"]["message"] for one in server.received("tools/call")]
+    assert sorted(sent) == ["delegated", "hook", "new", "not begun", "parent's new", "waiting"]
+    assert output == ["3"]
+
+
 def test_calls_that_a_fork_catches_on_their_way_out_are_sent_once(unruly):
     """They are past the start of their call, and wait for a lock or for a thread to start."""
     pytest.importorskip("gevent")
