@@ -6,8 +6,9 @@ import abc
 import concurrent.futures
 import contextvars
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+from mcpkit.client.keywords import Arguments as Arguments
 from mcpkit.client.keywords import SubmitKeywords
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.errors import ConfigError, MCPError
@@ -19,20 +20,6 @@ if TYPE_CHECKING:
     from mcpkit.client.batch.destination import Destination
     from mcpkit.client.batch.results import Batch
     from mcpkit.storage.records import StoreOption
-
-
-class _Dataclass(Protocol):
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-
-class _Model(Protocol):
-    """A pydantic model."""
-
-    @property
-    def model_dump(self) -> Callable[..., Any]: ...
-
-
-Arguments = Mapping[str, Any] | _Dataclass | _Model | None
 
 
 class Caller(UnpickledOnce, abc.ABC):

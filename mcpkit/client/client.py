@@ -20,15 +20,15 @@ from mcpkit.client.call import (
     new_call,
     tool_params,
 )
-from mcpkit.client.caller import Arguments, Caller
+from mcpkit.client.caller import Caller
 from mcpkit.client.chain import Chain
 from mcpkit.client.eras import Era, negotiate
-from mcpkit.client.keywords import ClientKeywords
+from mcpkit.client.keywords import Arguments, ClientKeywords
 from mcpkit.client.listing import TOOLS, Kind, Listing
 from mcpkit.client.options import CallRecord, Options, Roots, checked_user
 from mcpkit.client.resources import ResourceMethods
 from mcpkit.client.state import ClientState, Internals, internals_of
-from mcpkit.client.task_handle import TaskMethods
+from mcpkit.client.task_handle import TaskStarter
 from mcpkit.client.toolbox import Toolbox
 from mcpkit.concurrency.futures import run
 from mcpkit.deadline import DEFAULT, Seconds
@@ -81,7 +81,7 @@ def connect(target: Target, **options: Unpack[ClientKeywords]) -> Client:
         raise
 
 
-class Client(Caller, ResourceMethods, TaskMethods, Closing):
+class Client(Caller, ResourceMethods, TaskStarter, Closing):
     """A client of one MCP server. It connects on first use; threads may share it freely.
 
     A call is sent unchecked, and is not refused, in these cases:

@@ -1,10 +1,10 @@
-"""The types of the ``**options`` that are passed on to `Client`."""
+"""The types of a call's arguments, and of the ``**options`` that are passed on to `Client`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, ClassVar, Protocol, TypedDict
 
 from mcpkit.client.call import Middleware, OnProgress, Validate
 from mcpkit.client.options import CallRecord, Roots
@@ -15,6 +15,20 @@ from mcpkit.storage.store import Store
 from mcpkit.transports.keywords import TransportKeywords
 from mcpkit.types import Json
 from mcpkit.wire.command import Word
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class _Model(Protocol):
+    """A pydantic model."""
+
+    @property
+    def model_dump(self) -> Callable[..., Any]: ...
+
+
+Arguments = Mapping[str, Any] | _Dataclass | _Model | None
 
 
 class SharedKeywords(TransportKeywords, total=False):

@@ -6,8 +6,8 @@ import abc
 import json
 from collections.abc import Callable
 
-from mcpkit.client.caller import Arguments
 from mcpkit.client.eras import Era
+from mcpkit.client.keywords import Arguments
 from mcpkit.client.listing import PROMPTS, RESOURCES, SKILLS, TEMPLATES, Kind
 from mcpkit.client.state import HasInternals
 from mcpkit.concurrency.workers import check_callback

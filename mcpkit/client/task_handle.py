@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from mcpkit.client.call import Call, CallOptions, OnProgress, Validate, new_call, tool_params
-from mcpkit.client.caller import Arguments
 from mcpkit.client.chain import Chain, tool_error
+from mcpkit.client.keywords import Arguments
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.client.tasks import created_task, status_of, task_request
 from mcpkit.concurrency.futures import Future, Inbox, Steps, run
@@ -153,7 +153,7 @@ class Task:
         return new_call(server, "tools/call", {"name": self._tool or "task"}, options, inbox)
 
 
-class TaskMethods(HasInternals):
+class TaskStarter(HasInternals):
     """A base of `Client`: its methods that give a `Task`."""
 
     def start_task(

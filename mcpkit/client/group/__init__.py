@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mcpkit.client.call import Reuse
-from mcpkit.client.caller import Arguments, Caller
+from mcpkit.client.caller import Caller
 from mcpkit.client.client import Client
 from mcpkit.client.group.membership import Membership
 from mcpkit.client.group.naming import LOCAL
 from mcpkit.client.group.rules import Patterns, Rule, make_rules
-from mcpkit.client.keywords import CallKeywords, KeyedKeywords, StartTaskKeywords
+from mcpkit.client.keywords import Arguments, CallKeywords, KeyedKeywords, StartTaskKeywords
 from mcpkit.client.listing import PROMPTS, RESOURCES, TEMPLATES, Kind
 from mcpkit.client.state import internals_of
 from mcpkit.client.task_handle import Task

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from mcpkit.client.call import Call, Reuse
-from mcpkit.client.caller import Arguments
 from mcpkit.client.client import Client, view_for
 from mcpkit.client.group.naming import ToolNames, has_digest
 from mcpkit.client.group.rules import Rule
+from mcpkit.client.keywords import Arguments
 from mcpkit.client.listing import TOOLS, Kind, Listing
 from mcpkit.client.session import Session
 from mcpkit.client.state import internals_of
