@@ -245,12 +245,12 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         call = new_call(self.name, "tools/call", params, options, queue.SimpleQueue())
         try:
             if not progress:
-                return run(self._internals.chain.call_tool(call, check), call.inbox)
+                return run(self._chain.call_tool(call, check), call.inbox)
             with lazy_import("mcpkit.display.bars"):
                 from mcpkit.display import bars
             with bars.call_bar(params["name"], options.on_progress) as show:
                 call = call.with_options(on_progress=show)
-                return run(self._internals.chain.call_tool(call, check), call.inbox)
+                return run(self._chain.call_tool(call, check), call.inbox)
         except (InvalidArguments, UnknownTool) as mistake:
             # The fault is in the caller's line, not in our frames.
             raise mistake.with_traceback(None) from mistake.__cause__
@@ -279,7 +279,7 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
             ConfigError: An option is wrong.
             MCPError: From the Future, as for `call`.
         """
-        chain, params = self._internals.chain, tool_params(self.name, name, arguments)
+        chain, params = self._chain, tool_params(self.name, name, arguments)
         options = self._internals.defaults.updated(
             self.name,
             timeout=timeout,
@@ -346,7 +346,7 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
             on_progress=on_progress,
         )
         call = new_call(self.name, method, sent, options, queue.SimpleQueue())
-        return run(self._internals.chain.send(call), call.inbox)
+        return run(self._chain.send(call), call.inbox)
 
     def ping(self, *, timeout: Seconds = DEFAULT) -> float:
         """Seconds for one round trip to the server, on any revision. Connecting is not counted.
@@ -354,7 +354,7 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         Raises:
             MCPError: The server did not answer within `timeout`, or cannot be reached.
         """
-        chain = self._internals.chain
+        chain = self._chain
         call = self._internals.new_request("ping", timeout, queue.SimpleQueue())
         # Middleware may hold the only credentials. We can then connect only below it.
         may_sign = chain.options.middleware and chain.route.takes_identity
@@ -466,7 +466,7 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
     def close(self) -> None:
         """Fail what is pending and end the server. Safe from any thread, and twice."""
         if self._parent is None:
-            self._internals.chain.sessions.close()
+            self._chain.sessions.close()
 
     def __repr__(self) -> str:
         if self.closed:
@@ -502,7 +502,8 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
 
     @property
     def _chain(self) -> Chain:
-        return self._internals.chain
+        state = self._internals.state  # `Internals.chain` written out, since every call comes here
+        return state.chain or state.start()
 
     @property
     def _defaults(self) -> CallOptions:
@@ -523,13 +524,11 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         return view_for(self, options), name
 
     def _connected(self, timeout: Seconds = DEFAULT) -> Era:
-        return run(
-            self._internals.chain.connect(self._internals.new_request("ping", timeout, None))
-        )
+        return run(self._chain.connect(self._internals.new_request("ping", timeout, None)))
 
     def _list(self, kind: Kind, reuse: Reuse, timeout: Seconds = DEFAULT) -> Listing:
         call = self._internals.new_request(kind.method, timeout, queue.SimpleQueue())
-        return run(self._internals.chain.listing(kind, call, reuse), call.inbox)
+        return run(self._chain.listing(kind, call, reuse), call.inbox)
 
     def _items(self, kind: Kind, refresh: bool, timeout: Seconds) -> list[Json]:
         return detached(self._list(kind, Reuse.NONE if refresh else Reuse.FRESH, timeout).items)
