@@ -241,7 +241,7 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
             on_task=on_task,
         )
         if key is not None:
-            options = options._replace(key=self._keyed(key))
+            options = options._replace(key=self._keyed(key, params["name"]))
         call = new_call(self.name, "tools/call", params, options, queue.SimpleQueue())
         try:
             if not progress:
@@ -291,7 +291,7 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
             on_task=on_task,
         )
         if key is not None:
-            options = options._replace(key=self._keyed(key))
+            options = options._replace(key=self._keyed(key, params["name"]))
         call = new_call(self.name, "tools/call", params, options, None)
         return chain.scheduler.start(chain.call_tool(call, check))
 
@@ -513,12 +513,12 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
     def _ledger(self) -> Ledger | None:
         return self._internals.ledger
 
-    def _keyed(self, key: Any) -> Keyed:
+    def _keyed(self, key: Any, tool: str) -> Keyed:
         if hasattr(key, "task_started"):  # a batch or an agent records the call itself
             return cast(Keyed, key)
         with lazy_import("mcpkit.client.keys"):
             from mcpkit.client.keys import keyed
-        return keyed(key, self._internals.ledger, self.name)
+        return keyed(key, self._internals.ledger, self.name, tool)
 
     def _owner_of(self, name: str, options: Mapping[str, Any]) -> tuple[Client, str]:
         return view_for(self, options), name
