@@ -19,7 +19,7 @@ from mcpkit.transports.base import Route
 from mcpkit.transports.keywords import HTTPKeywords
 from mcpkit.types import Json
 from mcpkit.wire.command import split_command
-from mcpkit.wire.identity import Identity, is_name, suggests_credential
+from mcpkit.wire.identity import Identity, authenticator_of, is_name, suggests_credential
 from mcpkit.wire.logins import netrc_login
 from mcpkit.wire.urls import as_http
 
@@ -165,11 +165,12 @@ def _describe_auth(
         return [_text(auth.username), _text(auth.password)]
     if stand_in:
         return stand_in(auth)
-    if hasattr(auth, "_who"):  # an OAuth
+    login = authenticator_of(auth)
+    if login:
         given = route.options or {}
         options = {name: given[name] for name in HTTPKeywords.__optional_keys__ if name in given}
         options["headers"] = _standing_headers(route, identity)
-        return auth._who(identity.own_url(route.url), deadline, options)
+        return login.who(identity.own_url(route.url), deadline, options)
     return _added_by(auth, route)
 
 

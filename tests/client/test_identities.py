@@ -17,6 +17,7 @@ import requests
 import mcpkit
 from benchmarks.echo_server import answer
 from mcpkit.client import sessions
+from mcpkit.wire.identity import LoginAuth
 from tests.support.many_users import PerUser, bearer, log_in_from_context, user
 from tests.support.scripted_http import keep as keep
 from tests.support.waiting import eventually
@@ -430,13 +431,16 @@ def test_bad_option_is_refused_when_the_view_is_made(connect, options):
 # Groups.
 
 
-class ForUser:
+class ForUser(LoginAuth):
     """Has the shape of what `OAuth.for_user` gives."""
 
     user = "ann"
     login_has_ended = False
 
-    def _bind(self, url, http):
+    def _authenticator(self):
+        return self
+
+    def bind(self, url, http):
         return self
 
     def headers(self, method, url, deadline):

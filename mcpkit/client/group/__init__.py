@@ -41,6 +41,7 @@ from mcpkit.types import (
     detached,
     field_of,
 )
+from mcpkit.wire.identity import LoginAuth
 
 
 class _NoSuchServer(ConfigError, KeyError):
@@ -340,7 +341,7 @@ class ClientGroup(Caller, Closing):
         if auth is None:
             routes = {id: internals_of(one).chain.route for id, one in clients_of(self).items()}
             return {id: None for id, route in routes.items() if route.takes_identity}
-        if hasattr(auth, "user") and hasattr(auth, "_bind"):  # from `OAuth.for_user`
+        if isinstance(auth, LoginAuth) and hasattr(auth, "user"):  # from `OAuth.for_user`
             if len(self) > 1:
                 _refuse_shared_secret(auth)
             return dict.fromkeys(self, auth)
