@@ -208,7 +208,7 @@ def test_probe_that_initialize_overtakes_pins_no_old_revision(keep, monkeypatch)
     site, overtaken = keep(PerUser()), threading.Event()
     site.stateless = True
     monkeypatch.setattr(eras, "_HTTP_GRACE", 60.0)
-    first_of = handshake.first_of
+    first_of = eras.first_of
 
     def note_first(*futures):
         first = first_of(*futures)
