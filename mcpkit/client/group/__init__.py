@@ -370,11 +370,6 @@ def server_of(group: ClientGroup, name: str) -> str | None:
     return group._current().names.owner(name)
 
 
-def is_allowed(group: ClientGroup, id: str, tool: str) -> bool:
-    """Whether the allow and deny lists let the server `id` be asked for its `tool`."""
-    return group._current().members[id].allows(tool)
-
-
 def with_rules(
     group: ClientGroup, allow: Patterns, deny: Patterns, more: Iterable[Any] = ()
 ) -> ClientGroup:
