@@ -67,9 +67,11 @@ def test_lists_are_reused_as_long_as_the_server_allows(unruly, quirks, fetches):
 
 
 @pytest.mark.parametrize("fault", ["error", "hang", "die", "loop"])
-def test_failed_listing_blocks_no_call_and_is_not_tried_for_each(unruly, fault):
+def test_failed_listing_blocks_no_call_and_is_not_tried_for_each(unruly, fault, monkeypatch):
+    if fault == "hang":
+        monkeypatch.setattr("mcpkit.client.session._PATIENCE", 0.2)
     server = unruly(f"list={fault}")
-    client = server.connect(timeout=8 if fault == "hang" else 60)
+    client = server.connect(timeout=60)
     assert [client.call("echo", {"message": "hi"}).text for _ in range(3)] == ["hi"] * 3
     assert listings(server) == 1
 
@@ -83,9 +85,10 @@ def test_lost_listing_is_cancelled_and_spoils_no_later_one(unruly):
     assert server.wait_for("cancelled")[0]["id"] == server.received("tools/list")[0]["id"]
 
 
-def test_overdue_listing_holds_up_no_other_and_never_replaces_a_newer_one(unruly):
+def test_overdue_listing_holds_up_no_other_and_never_replaces_a_newer_one(unruly, monkeypatch):
+    monkeypatch.setattr("mcpkit.client.session._PATIENCE", 0.2)
     client = unruly("list=late").connect()
-    client.call("pid", timeout=6)
+    client.call("pid")
     tools = client.list_tools()
     client.call("release")
     assert client.list_tools() == tools != []
