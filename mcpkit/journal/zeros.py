@@ -10,7 +10,7 @@ from mcpkit.errors import ConfigError
 from mcpkit.journal.record import StoredCall
 from mcpkit.journal.rule import label
 from mcpkit.text import excerpt
-from mcpkit.types import Json
+from mcpkit.types import Json, as_object
 
 # In a key as text: a number that is all of the key, or all of one of its parts.
 _NUMBER = r'(?<![^"])([0-9]+)(?![^"])'
@@ -43,7 +43,7 @@ def respelled_arguments(arguments: Json, key: str, other: str) -> Json:
     spellings = dict(zip(re.findall(_NUMBER, key), re.findall(_NUMBER, other), strict=True))
     return {
         name: spellings.get(value, value) if isinstance(value, str) else value
-        for name, value in arguments.items()
+        for name, value in as_object(arguments).items()
     }
 
 
