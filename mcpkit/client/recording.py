@@ -44,9 +44,6 @@ def is_replaying(chain: Any | None = None) -> bool:
     return current is not None and current.replays(chain)
 
 
-is_replayed = is_replaying
-
-
 def set_recorder(new: Recorder | None) -> None:
     """For all clients of this process, those that exist already too."""
     global recorder
