@@ -107,7 +107,7 @@ def test_a_limit_is_published_and_enforced(hint, published, good, bad):
         ({"multipleOf": 3}, 3 * 2**53, 2**53 + 1),
     ],
 )
-@pytest.mark.parametrize("is_given", [True])
+@pytest.mark.parametrize("is_given", [False, True])
 def test_an_integer_that_a_float_rounds_past_its_limit_is_refused(limit, good, bad, is_given):
     if is_given:
         schema = {"type": "object", "properties": {"value": {"items": limit}}}
