@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from mcpkit.agent.images import as_image
-from mcpkit.errors import InvalidResult, MCPError, TaskCancelled, ToolError
+from mcpkit.errors import InvalidResult, MCPError, ToolError
 from mcpkit.journal.outcomes import outcome_of_error, outcome_of_result
 from mcpkit.types import Content, Json, ToolResult, as_object
 
@@ -32,8 +32,6 @@ def result_of_error(error: BaseException) -> ToolResult:
 
 def may_have_run(error: BaseException) -> bool:
     """Whether a call that failed so may have taken effect all the same."""
-    if isinstance(error, TaskCancelled):  # it has ended, but may have done part of its work
-        return True
     return outcome_of_error(error, had_task=False).status == "unknown"
 
 
