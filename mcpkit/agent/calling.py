@@ -137,7 +137,7 @@ class RunDispatcher(Dispatcher):
             key=call.call_id,
             submit=send,
             needed_while=log.open_key if log else None,
-            repeatable=False if self._only_settles else None,
+            may_resend=not self._only_settles,
         )
 
     def may_repeat(self, state: CallState) -> bool:

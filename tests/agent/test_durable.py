@@ -407,3 +407,23 @@ def test_an_open_call_waits_for_a_server_that_is_not_up_yet(durable, weather, is
         make("Done").run("Go", key="k")
     is_up = True
     assert (make("Done").run("Go", key="k").output, weather.asked) == ("Done", ["nowhere"])
+
+
+def test_a_new_prompt_does_not_say_that_a_call_which_is_safe_to_repeat_never_ran(durable, store):
+    def set_price() -> None:
+        ran.append(1)
+        began.set()
+        over.wait(PATIENCE)
+
+    ran, began, over, server = [], threading.Event(), threading.Event(), mcpkit.Server("s")
+    server.add_tool(set_price, annotations={"idempotentHint": True})
+    with durable(ToolCall("set_price"), tools=server) as first:
+        future = first.submit("Go", "s")
+        assert began.wait(PATIENCE)
+        future.cancel()
+        with pytest.raises(concurrent.futures.CancelledError):
+            future.result(PATIENCE)  # which waits for the run to end
+        over.set()
+    told = durable("Ok", tools=server).run("Never mind", "s").messages[2]
+    assert (ran, "unknown" in told) == ([1], True), told["content"]
+    assert [entry.status for entry in mcpkit.Journal(store).entries()] == ["unknown"]
