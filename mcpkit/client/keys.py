@@ -24,7 +24,7 @@ from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.types import Json, ToolResult
 
 
-def keyed(key: Any, ledger: Ledger | None, server: str, tool: str | None = None) -> Keyed:
+def keyed(key: Any, ledger: Ledger | None, server: str, tool: str) -> Keyed:
     """The option for a ``key=`` as it was given, for one call of `tool`.
 
     Raises:
@@ -36,14 +36,14 @@ def keyed(key: Any, ledger: Ledger | None, server: str, tool: str | None = None)
             'key= needs a store to record the call in, such as connect(..., store="calls.db").'
         )
         raise ConfigError(message, server=server)
-    return _Key(ledger, key_text(key), NamedTool(tool, was_sent=tool is None))
+    return _Key(ledger, key_text(key), NamedTool(tool))
 
 
 @dataclasses.dataclass(slots=True)
 class NamedTool:
     """The tool that the caller of one call has named. Middleware may send others."""
 
-    name: str | None
+    name: str
     was_sent: bool = False
 
     def is_replaced_by(self, chain: Chain, call: Call) -> Steps[bool]:
@@ -160,7 +160,6 @@ def submit_once(
     submit: Submit,
     needed_while: str | None = None,
     may_resend: bool = True,
-    repeatable: bool | None = None,
 ) -> Future[ToolResult]:
     """Have `submit` make a call at most once, under a key that mcpkit has made. It never blocks.
 
@@ -176,7 +175,7 @@ def submit_once(
     keyed_call = KeyedCall(tool, key, arguments, None, needed_while)
 
     def steps() -> Steps[ToolResult]:
-        performer = _Submitted(client, call, submit, may_resend and repeatable is None)
+        performer = _Submitted(client, call, submit, may_resend)
         return ToolResult((yield from once(ledger.clerk, keyed_call, performer)))
 
     return internals_of(client).chain.scheduler.start(steps())

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from mcpkit.deadline import Deadline
 from mcpkit.journal.clerk import Clerk
-from mcpkit.journal.names import call_name, key_text, name_of
+from mcpkit.journal.names import name_of
 from mcpkit.journal.presence import is_running
 from mcpkit.lifecycle import reset_after_fork
 from mcpkit.storage.records import StoreOption, open_store
@@ -43,13 +43,6 @@ class Ledger:
         clerk: Clerk | None = vars(self).get("_clerk")
         # Of two threads that race, the first wins.
         return clerk or vars(self).setdefault("_clerk", Clerk(self.records))
-
-    def status(self, tool: str, key: object) -> str:
-        book = self.clerk.book
-        if book.header() is None:
-            return "unsent"
-        [record] = book.read([call_name(tool, key_text(key))])
-        return record.shown_status if record else "unsent"
 
     @contextlib.contextmanager
     def lock(

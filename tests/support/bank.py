@@ -7,6 +7,8 @@ import threading
 import pytest
 
 import mcpkit
+from mcpkit.client.state import internals_of
+from tests.journal.records import status_in
 from tests.support.waiting import eventually
 
 
@@ -60,7 +62,8 @@ class Bank:
         future.cancel()
         del self.gates[order]
         gate.set()
-        eventually(lambda: client._ledger.status(tool, order) == "unknown")
+        store = internals_of(client).ledger.records.store
+        eventually(lambda: status_in(store, tool, order) == "unknown")
 
     def twice(self):
         return [order for order, count in collections.Counter(self.ran).items() if count > 1]
