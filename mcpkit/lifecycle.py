@@ -153,7 +153,6 @@ def reset_after_fork(method: Any) -> None:
 
     It runs alone. It lets go of the parent's things, and takes no inherited lock.
     """
-    method = getattr(method, "_after_fork", method)
     thing = method.__self__
     forget = functools.partial(_to_reset.pop, id(thing))
     _to_reset[id(thing)] = weakref.ref(thing, forget), method.__func__

@@ -5,16 +5,10 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-import threading
 import time
-from collections.abc import Callable
-from typing import TypeVar
 
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError, MCPError
-from mcpkit.lifecycle import lazy_import
-
-T = TypeVar("T")
 
 #: For `Retry(attempts=)`, where only a deadline or closing ends the attempts.
 ENDLESS = sys.maxsize
@@ -69,7 +63,7 @@ def check_retry(retry: object) -> Retry:
 class Attempts:
     """One series of attempts under a policy. Only one thread uses it at a time.
 
-    Blocking code hands its action to `run` or `keep_trying`, and steps go to `Scheduler.repeat`.
+    Blocking code uses the subclass `BlockingAttempts`, and steps go to `Scheduler.repeat`.
     A loop that keeps something open calls `opened` and `delay_to_reopen`.
 
     Args:
@@ -139,72 +133,3 @@ class Attempts:
             self.reset()
             return 0.0
         return self.next_delay()
-
-    def run(
-        self, request: Callable[[], T], *, harmless: bool, stop: threading.Event | None = None
-    ) -> T:
-        """Call `request()` until it succeeds, `delay_after` gives up, or `stop` is set.
-
-        The last error is raised, with `outcome_unknown` set if any attempt may have run.
-        """
-
-        def choose_delay(error: BaseException) -> float | None:
-            if not isinstance(error, MCPError):
-                return None
-            return self.delay_after(error, harmless=harmless)
-
-        try:
-            return _run_blocking(request, choose_delay, stop)
-        except MCPError as error:
-            error.outcome_unknown |= self.outcome_unknown
-            raise
-
-    def keep_trying(
-        self,
-        action: Callable[[], T],
-        temporary: type[Exception],
-        stop: threading.Event | None = None,
-    ) -> T:
-        """Call `action()` again after each `temporary` error, such as that of a busy lock.
-
-        The last error is raised once the deadline has passed or `stop` is set. The policy gives
-        only the back-off.
-        """
-
-        def choose_delay(error: BaseException) -> float | None:
-            if not isinstance(error, temporary) or self._deadline.expired():
-                return None
-            return min(self.next_delay(), self._deadline.remaining())
-
-        return _run_blocking(action, choose_delay, stop)
-
-
-def _run_blocking(
-    action: Callable[[], T],
-    choose_delay: Callable[[BaseException], float | None],
-    stop: threading.Event | None,
-) -> T:
-    """The one blocking loop. Setting `stop` cuts a wait short, and makes the next try the last."""
-    stop = stop or threading.Event()
-    delay: float | None = None
-
-    def should_retry(error: BaseException) -> bool:
-        nonlocal delay
-        delay = choose_delay(error)
-        return delay is not None and not stop.is_set()
-
-    # tenacity is slow to import, so a first attempt that succeeds goes without it.
-    try:
-        return action()
-    except Exception as error:
-        if not should_retry(error):
-            raise
-    stop.wait(delay)
-    with lazy_import("tenacity"):
-        import tenacity
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(should_retry),
-        wait=lambda retry_state: delay or 0.0,
-        sleep=tenacity.sleep_using_event(stop),
-    )
-    return retrying(action)

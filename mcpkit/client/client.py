@@ -47,13 +47,7 @@ from mcpkit.retry import Retry
 from mcpkit.storage.store import Store
 from mcpkit.transports.choose import Local, NotPicklable, Target, choose_route
 from mcpkit.transports.keywords import TransportKeywords, Unpack
-from mcpkit.types import (
-    Json,
-    Tool,
-    ToolList,
-    ToolResult,
-    detached,
-)
+from mcpkit.types import Json, Tool, ToolList, ToolResult, detached
 from mcpkit.wire.identity import Identity
 
 if TYPE_CHECKING:
@@ -506,10 +500,6 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         return state.chain or state.start()
 
     @property
-    def _defaults(self) -> CallOptions:
-        return self._internals.defaults
-
-    @property
     def _ledger(self) -> Ledger | None:
         return self._internals.ledger
 
@@ -545,18 +535,6 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         if listing and name in listing.by_name and not refresh:
             return listing.by_name
         return self._known_tools(refresh=refresh)
-
-
-def chain_of(client: Client) -> Chain:
-    return internals_of(client).chain
-
-
-def mark_as_local(client: Client) -> None:
-    internals_of(client).mark_as_local()
-
-
-def options_of(client: Client) -> CallOptions:
-    return internals_of(client).defaults
 
 
 def view_for(client: Client, options: Mapping[str, Any]) -> Client:

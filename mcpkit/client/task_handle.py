@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import queue
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
 
-from mcpkit.client.call import Call, CallOptions, OnProgress, Validate, new_call, tool_params
-from mcpkit.client.chain import Chain, tool_error
+from mcpkit.client.call import Call, OnProgress, Validate, new_call, tool_params
+from mcpkit.client.chain import tool_error
 from mcpkit.client.keywords import Arguments
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.client.tasks import created_task, status_of, task_request
@@ -18,24 +17,6 @@ from mcpkit.errors import INVALID_PARAMS, InvalidArguments, RemoteError
 from mcpkit.lifecycle import lazy_import
 from mcpkit.retry import Retry
 from mcpkit.types import Json, Tool, ToolResult
-
-if TYPE_CHECKING:
-    from mcpkit.journal.ledger import Ledger
-
-
-class HasChain(Protocol):
-    """A client. Its chain is looked up at each use, since a fork replaces it."""
-
-    name: str
-
-    @property
-    def _defaults(self) -> CallOptions: ...
-
-    @property
-    def _ledger(self) -> Ledger | None: ...
-
-    @property
-    def _chain(self) -> Chain: ...
 
 
 class Task:
@@ -202,7 +183,7 @@ class TaskStarter(HasInternals):
         return Task(self, task_id)
 
 
-def take_over(client: Any, tool: str, options: Json, task_id: str) -> Future[ToolResult]:
+def take_over(client: HasInternals, tool: str, options: Json, task_id: str) -> Future[ToolResult]:
     """Wait for a task as if `submit` had started it with these options. Giving up cancels it."""
     task = Task(client, task_id)
     task._tool, task._meta, task._headers = tool, options.get("meta"), options.get("headers")
