@@ -44,8 +44,8 @@ CALLED_BY_MCPKIT = {"mcpkit.Call.with_options", "mcpkit.Receiver.on_data"}
 # Protocols that describe a class which their module cannot import, and what the reference shows.
 STAND_INS = {
     "Local": "Server",
+    "LoginAuth": "OAuth | UserOAuth",
     "_Dataclass": "dataclass",
-    "_Login": "OAuth | UserOAuth",
     "_Model": "pydantic.BaseModel",
     "_Session": "requests.Session",
 }

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
+from mcpkit.wire.identity import LoginAuth
+
 if sys.version_info >= (3, 11):
     from typing import Unpack as Unpack
 elif TYPE_CHECKING:
@@ -21,13 +23,6 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
-class _Login(Protocol):
-    """An `mcpkit.OAuth`, or one of its users."""
-
-    @property
-    def _bind(self) -> Callable[..., Any]: ...
-
-
 class _Session(Protocol):
     """A ``requests.Session``. Naming it would need requests' stubs to be installed."""
 
@@ -35,7 +30,7 @@ class _Session(Protocol):
     def get_adapter(self) -> Callable[..., Any]: ...
 
 
-Auth = _Login | tuple[str, str] | Callable[[Any], Any] | None
+Auth = LoginAuth | tuple[str, str] | Callable[[Any], Any] | None
 
 
 class HTTPKeywords(TypedDict, total=False):
