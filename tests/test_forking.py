@@ -178,6 +178,23 @@ def test_a_copied_greenlet_sends_nothing_although_it_had_not_used_mcpkit(unruly)
     assert output == ["3"]
 
 
+def test_the_main_greenlet_is_a_copy_too_if_another_one_forks(unruly):
+    pytest.importorskip("gevent")
+    server = unruly()
+    server.first_line = GEVENT
+    server.output_of("""
+        import gevent, logging, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        logging.getLogger("mcpkit").addFilter(lambda record: os._exit(0))  # it was stopped
+        child = gevent.spawn(os.fork).get()
+        with connect() as client:
+            client.call("write", {"key": "k"})
+        if child:
+            os.waitpid(child, 0)
+    """)
+    assert server.runs("k") == 1
+
+
 def test_calls_that_a_fork_catches_on_their_way_out_are_sent_once(unruly):
     """They are past the start of their call, and wait for a lock or for a thread to start."""
     pytest.importorskip("gevent")
