@@ -285,13 +285,13 @@ def _points_to_sessions(probe: Future[Era]) -> bool:
     of_the_server = (RemoteError, HTTPError, ProtocolError, ConnectionLost, Timeout)
     if not isinstance(error, of_the_server) or isinstance(error, ConnectFailed):
         raise error
-    if isinstance(error, _NoCommonVersion) or (error.transient and not error.outcome_unknown):
+    if isinstance(error, NoCommonVersion) or (error.transient and not error.outcome_unknown):
         raise error
     return True
 
 
-class _NoCommonVersion(ProtocolError):
-    pass
+class NoCommonVersion(ProtocolError):
+    """The server lists its revisions and we speak none, so `initialize` would not help."""
 
 
 def _discover(connection: Connection, version: str, deadline: Deadline) -> Steps[Era]:
@@ -314,7 +314,7 @@ def _discover(connection: Connection, version: str, deadline: Deadline) -> Steps
                 return StatelessEra(connection, version, greeting)
         break
     hopeless = isinstance(offered, list) and not any(one in offered for one in SESSION_VERSIONS)
-    raise _mismatch(connection, version, offered, _NoCommonVersion if hopeless else ProtocolError)
+    raise _mismatch(connection, version, offered, NoCommonVersion if hopeless else ProtocolError)
 
 
 def _initialize(connection: Connection, version: str, deadline: Deadline) -> Steps[Era]:
