@@ -499,10 +499,6 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         state = self._internals.state  # `Internals.chain` written out, since every call comes here
         return state.chain or state.start()
 
-    @property
-    def _ledger(self) -> Ledger | None:
-        return self._internals.ledger
-
     def _keyed(self, key: Any, tool: str) -> Keyed:
         if hasattr(key, "task_started"):  # a batch or an agent records the call itself
             return cast(Keyed, key)
