@@ -9,16 +9,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from mcpkit.auth import actions
-from mcpkit.auth.authorizer import Authorizer
 from mcpkit.auth.cache import in_data_folder, stored_urls
 from mcpkit.auth.registration import import_jwt, signing_key
 from mcpkit.auth.settings import Assertion, LoginFunction, Mode, Settings
-from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError, LoginRequired
 from mcpkit.storage.records import StoreOption, open_store
 from mcpkit.transports.keywords import HTTPKeywords, Unpack
-from mcpkit.types import Json
-from mcpkit.wire.http import HTTPSession
 from mcpkit.wire.identity import LoginAuth
 
 
@@ -195,16 +191,6 @@ class OAuth(LoginAuth):
     def _authenticator(self) -> actions.OAuthAuthenticator:
         return actions.OAuthAuthenticator(self._settings)
 
-    def _bind(self, url: str, http: HTTPSession) -> Authorizer:
-        return Authorizer(self._settings, url, http)
-
-    def _who(self, url: str, deadline: Deadline, options: HTTPKeywords) -> Json | None:
-        """For whom calls to `url` are made: see `actions.who`."""
-        return self._authenticator().who(url, deadline, options)
-
-    def _holder(self) -> Json:
-        return self._authenticator().holder()
-
 
 class UserOAuth(LoginAuth):
     """What `OAuth.for_user` gives. Two are equal if their settings and their user are.
@@ -275,16 +261,6 @@ class UserOAuth(LoginAuth):
 
     def _authenticator(self) -> actions.OAuthAuthenticator:
         return actions.OAuthAuthenticator(self._own_settings())
-
-    def _bind(self, url: str, http: HTTPSession) -> Authorizer:
-        return Authorizer(self._own_settings(), url, http)
-
-    def _who(self, url: str, deadline: Deadline, options: HTTPKeywords) -> Json | None:
-        """For whom calls to `url` are made: see `actions.who`."""
-        return self._authenticator().who(url, deadline, options)
-
-    def _holder(self) -> Json:
-        return self._authenticator().holder()
 
     def _own_settings(self) -> Settings:
         return dataclasses.replace(self._shared, user=str(self.user))

@@ -150,8 +150,6 @@ class LoginAuth(abc.ABC):
 
 def authenticator_of(auth: object) -> Any:
     """The `Authenticator` (http.py) behind a `LoginAuth`. None for any other ``auth=``."""
-    if hasattr(auth, "_bind") and not isinstance(auth, LoginAuth):
-        return type("Earlier", (), {"bind": auth._bind})
     return auth._authenticator() if isinstance(auth, LoginAuth) else None
 
 
@@ -172,7 +170,7 @@ def checked_auth(auth: Any) -> Any:
         return tuple(auth)
     if isinstance(auth, type):
         raise ConfigError(f"auth= takes an object: write {auth.__name__}(...).")
-    if auth is None or callable(auth) or isinstance(auth, LoginAuth) or hasattr(auth, "_bind"):
+    if auth is None or callable(auth) or isinstance(auth, LoginAuth):
         return auth
     raise ConfigError(
         "auth= takes mcpkit.OAuth(), a (user, password) pair or a requests auth. "
