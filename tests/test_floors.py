@@ -5,8 +5,6 @@ import collections
 import functools
 import graphlib
 
-import pytest
-
 from tests.support.paths import ROOT
 
 # From the top.
@@ -26,37 +24,86 @@ FORBIDDEN = {"asyncio", "anyio", "httpx", "pydantic"}
 SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "mcpkit").rglob("*.py"))
 
 
+def part_of(source):
+    return source.parts[1].removesuffix(".py")
+
+
+PARTS = set(map(part_of, SOURCES))
+
+
 def floor(part):
     """Whatever is not listed is the shared vocabulary, at the bottom."""
     return next((depth for depth, parts in enumerate(FLOORS) if part in parts), len(FLOORS))
 
 
 @functools.cache
-def statements(source):
-    """Its imports and classes, at any depth."""
-    nodes = ast.walk(ast.parse((ROOT / source).read_text("utf-8")))
-    return [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom, ast.ClassDef))]
+def nodes(source):
+    """Its imports, definitions and attributes, at any depth."""
+    kinds = (
+        ast.Import,
+        ast.ImportFrom,
+        ast.ClassDef,
+        ast.FunctionDef,
+        ast.AnnAssign,
+        ast.Attribute,
+    )
+    tree = ast.parse((ROOT / source).read_text("utf-8"))
+    return [node for node in ast.walk(tree) if isinstance(node, kinds)]
 
 
 def imports(source):
-    for node in statements(source):
+    for node in nodes(source):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("source", SOURCES, ids=str)
-def test_imports_point_downward(source):
-    here = source.parts[1].removesuffix(".py")
-    for name in imports(source):
-        package, there, *_ = [*name.split("."), "__init__"]
-        assert package not in FORBIDDEN
-        if package == "mcpkit" and there != here:
-            if not any((ROOT / "mcpkit").glob(f"{there}*")):
-                there = "__init__"
-            neighbours = floor(there) == floor(here) and here not in KEPT_APART
-            assert floor(there) > floor(here) or neighbours, name
+def may_import(source, name):
+    here = part_of(source)
+    package, there, *_ = [*name.split("."), "__init__"]
+    if package != "mcpkit" or there == here:
+        return package not in FORBIDDEN
+    if there not in PARTS:
+        there = "__init__"
+    are_neighbours = floor(there) == floor(here) and here not in KEPT_APART
+    return floor(there) > floor(here) or are_neighbours
+
+
+def test_imports_point_downward():
+    pairs = [(source, name) for source in SOURCES for name in imports(source)]
+    assert [pair for pair in pairs if not may_import(*pair)] == []
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def foreign_private_names(source):
+    """Those that it imports, or uses without defining them. A subclass may use its base's."""
+    defined, used = set(), set()
+    for node in nodes(source):
+        if isinstance(node, ast.FunctionDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.AnnAssign):
+            defined.add(ast.unparse(node.target))
+        elif isinstance(node, ast.Attribute) and is_private(node.attr):
+            if ast.unparse(node.value) not in ("self", "cls", "super()"):
+                used.add(node.attr)
+            elif isinstance(node.ctx, ast.Store):
+                defined.add(node.attr)
+    imported = {name for name in imports(source) if is_private(name.rpartition(".")[2])}
+    return (used - defined) | imported
+
+
+def test_only_the_modules_that_the_manual_names_use_private_members_of_others():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    explained = page.partition("## What is not public API")[2]
+    found = {}
+    for source in SOURCES:
+        if f"| `{source.relative_to('mcpkit').as_posix()}` |" not in explained:
+            found[source] = foreign_private_names(source)
+    assert {source: names for source, names in found.items() if names} == {}
 
 
 def test_no_import_circle():
@@ -72,7 +119,7 @@ def test_no_two_classes_share_a_name():
     names = collections.Counter(
         node.name
         for source in SOURCES
-        for node in statements(source)
+        for node in nodes(source)
         if isinstance(node, ast.ClassDef) and node.col_offset == 0
     )
     assert [name for name, count in names.items() if count > 1] == []

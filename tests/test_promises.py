@@ -2,7 +2,7 @@
 
 `unruly_remote.serve(kind, harness)` is a context manager that runs `unruly.Unruly(harness.journal,
 harness.quirks)` in another process, behind "http", "sse" or "websocket", and sets `harness.target`.
-Its channels have the methods of `unruly.Stdio`: `drop()` cuts the connection and keeps the process,
+Its channels have the methods of `unruly_stdio.Stdio`: `drop()` cuts only the connection,
 `stall()` lasts until `harness.go()`, and a stateless HTTP hang-up calls `Unruly.cancelled`.
 """
 
@@ -22,6 +22,7 @@ import psutil
 import pytest
 
 import mcpkit
+from tests.support import unruly_remote
 from tests.support.harness import GEVENT_CTRL_C, Harness
 from tests.support.waiting import eventually
 
@@ -45,8 +46,6 @@ def server(request, tmp_path):
     harness = Harness(tmp_path, era)
     with contextlib.ExitStack() as stack:
         if kind != "stdio":
-            from tests.support import unruly_remote
-
             stack.enter_context(unruly_remote.serve(kind, harness))
         yield stack.enter_context(harness)
 

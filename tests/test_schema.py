@@ -75,7 +75,8 @@ def test_our_own_schemas_apply_their_patterns():
         ),
     ],
 )
-def test_our_own_pattern_cannot_backtrack_for_ever(schema, value):
+def test_our_own_pattern_cannot_backtrack_for_ever(schema, value, monkeypatch):
+    monkeypatch.setattr(mcpkit.schema, "_TRUSTED_SECONDS", 0.05)
     assert Schema(schema, trusted=True).problem(value) == "the value is too costly to check"
 
 
@@ -156,6 +157,7 @@ COSTLY = {
 @pytest.mark.parametrize("name", COSTLY)
 def test_past_its_budget_a_client_lets_the_value_pass(name, monkeypatch):
     monkeypatch.setattr(mcpkit.schema, "_UNTRUSTED_SECONDS_PER_CHARACTER", 0)
+    monkeypatch.setattr(mcpkit.schema, "_UNTRUSTED_SECONDS", 0.05)
     schema, value = COSTLY[name]
     assert Schema(schema).problem(value) is None
 
@@ -168,10 +170,15 @@ def test_past_its_budget_a_server_refuses_the_value(name, monkeypatch):
     assert Schema(schema, trusted=True).problem(value) == "the value is too costly to check"
 
 
-def test_a_schema_that_ran_out_of_time_does_not_stall_later_checks():
-    schema = Schema(nested_unevaluated(15))
-    for _ in range(700):  # at its first budget each, past this test's time limit
-        assert schema.problem({"a": 1}) is None
+def test_a_schema_that_ran_out_of_time_does_not_stall_later_checks(monkeypatch):
+    def noting(seconds, *more):
+        allowed.append(seconds)
+        return Budget(seconds, *more)
+
+    schema, allowed = Schema(nested_unevaluated(30)), []
+    monkeypatch.setattr(mcpkit.schema, "Budget", noting)
+    assert [schema.problem({"a": 1}) for _ in range(4)] == [None] * 4
+    assert allowed == pytest.approx([0.2, 0.02, 0.002, 0.002])
 
 
 def test_a_callers_short_deadline_ends_one_check_and_spoils_no_other():

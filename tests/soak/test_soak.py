@@ -47,6 +47,8 @@ class Chaos:
             )
 
     def servers(self):
+        if self.kind != "stdio":
+            return [self.harness.process]
         return [one for one in psutil.Process().children() if self.is_ours(one)]
 
     def is_ours(self, process):
@@ -54,10 +56,11 @@ class Chaos:
             return str(self.harness.journal) in process.cmdline()
 
     def kill(self, client):
-        with self.lock, contextlib.suppress(psutil.Error):
-            self.running.close()
+        with self.lock:
             for server in self.servers():
-                server.kill()
+                with contextlib.suppress(psutil.Error):
+                    server.kill()
+            self.running.close()
             self.start()
 
     def stall(self, client):
@@ -147,6 +150,7 @@ def test_nothing_hangs_strays_repeats_or_leaks(transport, tmp_path):
         gc.collect()
         return threading.active_count(), me.num_fds(), len(me.children(recursive=True))
 
+    unruly_remote.launcher()  # which stays for the other tests
     before = holdings()
     # A short first run loads what is loaded once, and sets the mark for memory.
     _, blocks_before = soak(*transport.split("-"), tmp_path / "warm", 256)

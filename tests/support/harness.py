@@ -11,6 +11,7 @@ import mcpkit
 from tests.support import unruly
 from tests.support.waiting import eventually
 
+STDIO_SERVER = str(Path(__file__).with_name("unruly_stdio.py"))
 GEVENT = "from gevent import monkey; monkey.patch_all()"
 #: What docs/client.md tells a program to do about Ctrl-C under gevent.
 GEVENT_CTRL_C = (
@@ -27,7 +28,7 @@ class Harness:
     def __init__(self, folder, *quirks):
         self.journal = Path(folder) / "journal"
         self.quirks = quirks
-        self.target = [sys.executable, "-S", unruly.__file__, str(self.journal), *quirks]
+        self.target = [sys.executable, "-S", STDIO_SERVER, str(self.journal), *quirks]
         self.options = {}
         self._cleanup = contextlib.ExitStack()
 

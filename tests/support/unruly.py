@@ -1,9 +1,7 @@
 """An MCP server that misbehaves on request, on the standard library alone.
 
-    python unruly.py JOURNAL [QUIRK ...]
-
 It appends what it receives and does to the journal, one JSON object a line. `Unruly` knows no
-transport: it talks through a channel with the methods of `Stdio`, at the end of this file.
+transport: it talks through a channel with the methods of `unruly_stdio.Stdio`.
 
 Quirks: "stateless" (2026-07-28 only; otherwise sessions only), "version=V" (the session revision
 that it insists on), "probe=ignore|empty|die|invalid", "list=error|hang|die|loop|late", "ttl=MS",
@@ -15,8 +13,6 @@ exists), "hang=N" (reads nothing if it is the Nth to start), "subscribe=once" an
 import collections
 import json
 import os
-import signal
-import subprocess
 import sys
 import threading
 import time
@@ -328,6 +324,8 @@ class Unruly:
 
     def tool_spawn(self, request, channel, detached=False):
         """Starts a child that holds our pipes and ignores TERM."""
+        import subprocess  # a third of the time that the server takes to start
+
         posix = ["sh", "-c", "trap '' TERM; while :; do sleep 1; done"]
         windows = [sys.executable, "-S", "-c", "import time; time.sleep(3600)"]
         child = subprocess.Popen(
@@ -354,61 +352,3 @@ class Answer:
     def take(self):
         self.given.wait()
         return self.value
-
-
-class Stdio:
-    def __init__(self):
-        self.lock = threading.Lock()
-        self.stalled = False
-
-    def send(self, message):
-        self.write(json.dumps(message, ensure_ascii=False).encode() + b"\n")
-
-    def write(self, data):
-        with self.lock:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-
-    def drop(self):
-        """End the connection abruptly."""
-        print("Something fatal happened.", file=sys.stderr, flush=True)
-        os._exit(3)
-
-    def stall(self):
-        """Read no further request."""
-        self.stalled = True
-
-    def trickle(self):
-        """Send bytes for ever, and never finish a message."""
-        while True:
-            self.write(b" ")
-            time.sleep(0.01)
-
-
-def main(journal, *quirks):
-    server, channel = Unruly(journal, quirks), Stdio()
-    if "stubborn" in quirks:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    if "banner" in quirks:
-        channel.write(b"hello\n\n42\n{not json\n")
-    slow = "slow" in quirks or f"hang={server.count('started')}" in quirks
-    while slow and not os.path.exists(f"{journal}.go"):
-        time.sleep(0.01)
-    for line in sys.stdin.buffer:
-        message = json.loads(line)
-        if work := server.receive(message, channel):
-            # In order where the order matters, as it would in a server with one loop.
-            if message["method"] != "tools/call" or message["params"]["name"] in ("stall", "close"):
-                work()
-            else:
-                threading.Thread(target=work, daemon=True).start()
-        while channel.stalled and not os.path.exists(f"{journal}.go"):
-            time.sleep(0.01)
-    server.record("eof")
-    while "stubborn" in quirks:
-        time.sleep(1)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,14 +1,14 @@
 """The unruly server over Streamable HTTP (both eras), HTTP+SSE and WebSocket.
 
-    python -m tests.support.unruly_remote KIND PORT JOURNAL [QUIRK ...]
-
-It prints its port. Over HTTP, a reply that comes first goes out as JSON, and otherwise a stream.
+Over HTTP, a reply that comes first goes out as JSON, and otherwise a stream.
 """
 
 import contextlib
+import functools
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -17,6 +17,10 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
+from websockets import ConnectionClosed
+from websockets.sync import server as websockets
+
 from tests.support.unruly import Unruly
 
 URLS = {
@@ -24,6 +28,7 @@ URLS = {
     "sse": "http://127.0.0.1:{}/sse",
     "websocket": "ws://127.0.0.1:{}/mcp",
 }
+LAUNCHING = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -32,15 +37,31 @@ def serve(kind, harness, port=0):
 
     Given a `port` that is taken, an HTTP server stands by until it is free.
     """
-    command = [sys.executable, "-m", __name__, kind, str(port), harness.journal, *harness.quirks]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as process:
-        try:
-            port = int(process.stdout.readline())
-            harness.target = URLS[kind].format(port)
-            yield port
-        finally:
+    pid, port = start(kind, port, str(harness.journal), *harness.quirks)
+    harness.target = URLS[kind].format(port)
+    harness.process = process = psutil.Process(pid)
+    try:
+        yield port
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+            process.wait()
+
+
+def start(*arguments):
+    """Gives the process id and the port."""
+    with LAUNCHING:
+        process = launcher()
+        print(json.dumps(arguments), file=process.stdin, flush=True)
+        return json.loads(process.stdout.readline())
+
+
+@functools.cache
+def launcher():
+    """One for all tests: forking it costs a tenth of starting Python for each of them."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-m", __name__]
+    return subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes)
 
 
 class Channel:
@@ -209,8 +230,6 @@ class Socket(Channel):
         self.connection = connection
 
     def write(self, data):
-        from websockets import ConnectionClosed
-
         with contextlib.suppress(ConnectionClosed):
             self.connection.send(data.rstrip(b"\n"), text=True)
 
@@ -223,8 +242,6 @@ class Socket(Channel):
 
 
 def talk(connection):
-    from websockets import ConnectionClosed
-
     channel = Socket(connection)
     with contextlib.suppress(ConnectionClosed):
         for data in connection:
@@ -245,20 +262,33 @@ class Server(ThreadingHTTPServer):
         super().serve_forever()
 
 
-def main(kind, port, journal, *quirks):
-    Channel.unruly, address = Unruly(journal, quirks), ("127.0.0.1", int(port))
+def run_server(lifeline, kind, port, journal, *quirks):
+    Channel.unruly, address = Unruly(journal, quirks), ("127.0.0.1", port)
     if kind == "websocket":
-        from websockets.sync import server as websockets
-
         limitless = {"max_size": None, "ping_interval": None, "compression": None}
         server = websockets.serve(talk, *address, subprotocols=["mcp"], **limitless)
     else:
-        server = Server(address, Streamable if kind == "http" else OldSSE, port == "0")
+        server = Server(address, Streamable if kind == "http" else OldSSE, port == 0)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    print(int(port) or server.socket.getsockname()[1], flush=True)
-    sys.stdin.read()  # ends with the test, however that ends
+    print(json.dumps([os.getpid(), port or server.socket.getsockname()[1]]), flush=True)
+    os.read(lifeline, 1)
     os._exit(0)
 
 
+def launch_servers():
+    """Starts one for each line of input. They end with this process, and it with the tests."""
+    lifeline, held = os.pipe()
+    if os.name == "posix":
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a killed server leaves no zombie
+    for line in sys.stdin:
+        if os.name == "nt":
+            subprocess.Popen([sys.executable, "-m", __spec__.name, line], stdin=lifeline, stdout=1)
+        elif os.fork() == 0:
+            os.close(held)
+            run_server(lifeline, *json.loads(line))
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        run_server(0, *json.loads(sys.argv[1]))
+    launch_servers()
