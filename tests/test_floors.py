@@ -21,6 +21,7 @@ FLOORS = [
 ]
 KEPT_APART = {"agent", "mew", "boss", "testing", "client", "server"}
 FORBIDDEN = {"asyncio", "anyio", "httpx", "pydantic"}
+NAMED_TUPLE_API = {"_asdict", "_fields", "_make", "_replace"}
 SOURCES = sorted(path.relative_to(ROOT) for path in (ROOT / "mcpkit").rglob("*.py"))
 
 
@@ -76,7 +77,7 @@ def test_imports_point_downward():
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__")
+    return name.startswith("_") and not name.endswith("_") and name not in NAMED_TUPLE_API
 
 
 def foreign_private_names(source):
