@@ -93,7 +93,7 @@ def foreign_private_names(source):
                 used.add(node.attr)
             elif isinstance(node.ctx, ast.Store):
                 defined.add(node.attr)
-    imported = {name for name in imports(source) if is_private(name.rpartition(".")[2])}
+    imported = {name for name in imports(source) if any(map(is_private, name.split(".")[1:]))}
     return (used - defined) | imported
 
 
