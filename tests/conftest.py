@@ -3,6 +3,7 @@ import functools
 import gc
 import inspect
 import signal
+import socket
 import tempfile
 import threading
 from pathlib import Path
@@ -38,6 +39,14 @@ def pytest_collection_finish():
     gc.enable()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """What a file's tests import or cache stays too, and need not be walked again."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     """No test reads or writes the settings and tokens of the person who runs it."""
@@ -63,6 +72,14 @@ def no_thread_is_left():
         eventually(lambda: not ours() - before)
     except AssertionError:
         pytest.fail(f"threads were left running: {sorted(t.name for t in ours() - before)}")
+
+
+@pytest.fixture
+def refusing_port():
+    """A port that the test holds, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.fixture

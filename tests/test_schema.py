@@ -76,7 +76,7 @@ def test_our_own_schemas_apply_their_patterns():
     ],
 )
 def test_our_own_pattern_cannot_backtrack_for_ever(schema, value, monkeypatch):
-    monkeypatch.setattr(mcpkit.schema, "_TRUSTED_SECONDS", 0.05)
+    monkeypatch.setattr(mcpkit.schema.full, "_SECONDS_FOR_A_PATTERN", 0.05)
     assert Schema(schema, trusted=True).problem(value) == "the value is too costly to check"
 
 

@@ -25,6 +25,7 @@ from mcpkit.schema.quick import SKIPPED, Budget, QuickCompiler, passes
 from mcpkit.text import excerpt, is_secret
 
 _SECONDS_FOR_SOUNDNESS = 1.0
+_SECONDS_FOR_A_PATTERN = 1.0
 _NEEDS_LENIENCE = re.compile(f'"({"|".join(SKIPPED)}|nullable)": ')
 # These refuse a value because a subschema accepts it, so skipping a keyword would mislead them.
 _NEGATING = ("not", "if", "contains", "unevaluatedProperties", "unevaluatedItems")
@@ -336,7 +337,8 @@ def _matches(pattern: str, text: str) -> bool:
     if text.endswith("\n") and "(?m" not in pattern:
         # Python's "$" also matches before a last newline, and that of JSON Schema does not.
         pattern = _PATTERN_PIECE.sub(lambda piece: r"\Z" if piece[0] == "$" else piece[0], pattern)
-    return regex.search(pattern, text, timeout=1 + len(text) / 1e6, concurrent=True) is not None
+    seconds = _SECONDS_FOR_A_PATTERN + len(text) / 1e6
+    return regex.search(pattern, text, timeout=seconds, concurrent=True) is not None
 
 
 def _canonical(value: Any) -> str:

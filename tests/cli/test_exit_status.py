@@ -60,8 +60,8 @@ def test_arguments_from_a_file_are_converted_too():
 
 
 @pytest.mark.parametrize("from_file", [True, False])
-def test_one_credential_never_goes_to_two_origins(tmp_path, from_file):
-    places = ["http://127.0.0.1:1/mcp", "http://127.0.0.1:2/mcp"]
+def test_one_credential_never_goes_to_two_origins(tmp_path, refusing_port, from_file):
+    places = [f"{scheme}://127.0.0.1:{refusing_port}/mcp" for scheme in ("http", "https")]
     if from_file:
         servers = {name: {"url": url} for name, url in zip("ab", places, strict=True)}
         (tmp_path / "c.json").write_text(json.dumps({"servers": servers}))

@@ -165,11 +165,11 @@ def test_official_sdk_closes_a_stream_and_it_is_resumed(sdk):
         assert [client.call("detour").text for _ in range(2)] == ["1", "2"]
 
 
-def test_tls_with_a_private_ca_behind_nginx(sdk, tmp_path):
+def test_tls_with_a_private_ca_behind_nginx(sdk, tmp_path, refusing_port):
     authority, port = Authority(tmp_path), free_port()
     certificate = authority.ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
     certificate.write_to_path(tmp_path / "server.pem")
-    ports = {"http": sdk("http"), "websocket": sdk("websocket"), "nobody": free_port()}
+    ports = {"http": sdk("http"), "websocket": sdk("websocket"), "nobody": refusing_port}
     (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, **ports))
     site, options = f"127.0.0.1:{port}", {"verify": authority.file}
     with running(["nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"], port):

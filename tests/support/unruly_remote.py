@@ -3,6 +3,7 @@
 Over HTTP, a reply that comes first goes out as JSON, and otherwise a stream.
 """
 
+import atexit
 import contextlib
 import functools
 import json
@@ -61,7 +62,9 @@ def launcher():
     """One for all tests: forking it costs a tenth of starting Python for each of them."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     command = [sys.executable, "-m", __name__]
-    return subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes)
+    process = subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes)
+    atexit.register(process.communicate)
+    return process
 
 
 class Channel:

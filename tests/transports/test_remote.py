@@ -22,7 +22,7 @@ from benchmarks.echo_server import answer
 from mcpkit.retry import Attempts
 from tests.support import unruly_remote
 from tests.support.harness import Harness
-from tests.support.scripted_http import Scripted, event, free_port, unanswered_port
+from tests.support.scripted_http import Scripted, event, unanswered_port
 from tests.support.scripted_http import keep as keep
 from tests.support.waiting import eventually
 
@@ -630,9 +630,10 @@ class TestConnecting:
         with pytest.raises(mcpkit.AuthError, match=f"mcpkit login {site.url}/mcp`"):
             mcpkit.connect(f"{site.url.replace('http', scheme)}/mcp?key=1", transport=transport)
 
-    def test_nobody_listening_is_told_at_once(self, scheme, transport):
+    def test_nobody_listening_is_told_at_once(self, refusing_port, scheme, transport):
+        url = f"{scheme}://127.0.0.1:{refusing_port}"
         with pytest.raises(mcpkit.ConnectFailed, match="refused"):
-            mcpkit.connect(f"{scheme}://127.0.0.1:{free_port()}", transport=transport, timeout=None)
+            mcpkit.connect(url, transport=transport, timeout=None)
 
     def test_stalled_tls_stretches_neither_the_call_nor_close(self, keep, scheme, transport):
         url = f"{scheme}s://127.0.0.1:{keep(unanswered_port()).getsockname()[1]}"

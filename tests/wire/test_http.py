@@ -52,14 +52,6 @@ def server(keep):
 
 
 @pytest.fixture
-def refusing_port(keep):
-    """A port that the test holds, and on which nothing listens."""
-    held = keep(socket.socket())
-    held.bind(("127.0.0.1", 0))
-    return held.getsockname()[1]
-
-
-@pytest.fixture
 def session(keep):
     return lambda url, **options: keep(contextlib.closing(HTTPSession(url, **options)))
 
