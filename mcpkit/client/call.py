@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from mcpkit.concurrency.futures import Inbox, Steps
 from mcpkit.concurrency.workers import check_callback
@@ -30,11 +30,16 @@ class Reuse(enum.Enum):
     NONE = enum.auto()
 
 
-class Keyed(Protocol):
-    """A call's ``key=``, with the journal in which it is recorded."""
+class Keyed:
+    """A call's ``key=``, with the journal in which it is recorded. This base does nothing."""
+
+    def around_middleware(self, send: Send, call: Call) -> Steps[Json]:
+        """A link above the user's middleware, if there is any."""
+        return send(call)
 
     def send(self, chain: Any, send: Send, call: Call) -> Steps[Json]:
         """A link of `chain`, below the user's middleware."""
+        return send(call)
 
     def task_started(self, task_id: str) -> None:
         """The server has made a task of the call. This runs on any thread, and never blocks."""

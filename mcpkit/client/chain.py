@@ -227,7 +227,9 @@ class Chain:
     def _run_middleware(self, send: Send, call: Call) -> Steps[Json]:
         with lazy_import("mcpkit.client.middleware"):
             from mcpkit.client.middleware import run_middleware
-        return run_middleware(self.options.middleware, self.scheduler, send, call)
+        through = functools.partial(run_middleware, self.options.middleware, self.scheduler, send)
+        key = call.options.key
+        return key.around_middleware(through, call) if key else through(call)
 
     def _choose_session(self, send: Callable[[Call], Steps[T]], call: Call) -> Steps[T]:
         if call.headers or call.options.identity is not self._identity:

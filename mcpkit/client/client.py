@@ -8,7 +8,7 @@ import os
 import queue
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcpkit.client.call import (
     CallOptions,
@@ -500,11 +500,11 @@ class Client(Caller, ResourceMethods, TaskStarter, Closing):
         return state.chain or state.start()
 
     def _keyed(self, key: Any, tool: str) -> Keyed:
-        if hasattr(key, "task_started"):  # a batch or an agent records the call itself
-            return cast(Keyed, key)
+        if isinstance(key, Keyed):  # a batch or an agent records the call itself
+            return key
         with lazy_import("mcpkit.client.keys"):
             from mcpkit.client.keys import keyed
-        return keyed(key, self._internals.ledger, self.name, tool)
+        return keyed(key, self._internals.ledger, self._chain, tool)
 
     def _owner_of(self, name: str, options: Mapping[str, Any]) -> tuple[Client, str]:
         return view_for(self, options), name

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mcpkit.client import recording
-from mcpkit.client.call import Call, Keyed, Send, new_call
+from mcpkit.client.call import Call, Keyed, Send, new_call, tool_params
 from mcpkit.client.chain import Chain
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.client.task_handle import take_over
@@ -21,10 +21,11 @@ from mcpkit.journal.ledger import Ledger
 from mcpkit.journal.names import key_text
 from mcpkit.journal.once import once
 from mcpkit.jsonrpc.endpoint import client_closed
+from mcpkit.lifecycle import lazy_import
 from mcpkit.types import Json, ToolResult
 
 
-def keyed(key: Any, ledger: Ledger | None, server: str, tool: str) -> Keyed:
+def keyed(key: Any, ledger: Ledger | None, chain: Chain, tool: str) -> Keyed:
     """The option for a ``key=`` as it was given, for one call of `tool`.
 
     Raises:
@@ -35,57 +36,35 @@ def keyed(key: Any, ledger: Ledger | None, server: str, tool: str) -> Keyed:
         message = (
             'key= needs a store to record the call in, such as connect(..., store="calls.db").'
         )
-        raise ConfigError(message, server=server)
-    return _Key(ledger, key_text(key), NamedTool(tool))
+        raise ConfigError(message, server=chain.name)
+    if not chain.options.middleware:
+        return _Key(ledger, key_text(key), tool)
+    with lazy_import("mcpkit.client.keyed_middleware"):
+        from mcpkit.client.keyed_middleware import KeyAroundMiddleware
+    return KeyAroundMiddleware(ledger.clerk, key_text(key), tool)
 
 
 @dataclasses.dataclass(slots=True)
-class NamedTool:
-    """The tool that the caller of one call has named. Middleware may send others."""
-
-    name: str
-    was_sent: bool = False
-
-    def is_replaced_by(self, chain: Chain, call: Call) -> Steps[bool]:
-        """Ask it of each request. One that is harmless, or follows the named tool, is an extra."""
-        self.was_sent = self.was_sent or call.tool == self.name
-        return not self.was_sent and not (yield from chain.may_repeat(call))
-
-
-@dataclasses.dataclass(slots=True)
-class TaskWatch:
-    """The ``key=`` of a call that is recorded above the chain, by a batch or an agent."""
+class TaskWatch(Keyed):
+    """The ``key=`` of a call that is recorded further up, which only needs to hear of its task."""
 
     on_task: Callable[[str], None]
-
-    def send(self, chain: Chain, send: Send, call: Call) -> Steps[Json]:
-        return send(call)
 
     def task_started(self, task_id: str) -> None:
         self.on_task(task_id)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Key:
+class _Key(Keyed):
     ledger: Ledger
     key: str
-    named: NamedTool
+    tool: str
 
     def send(self, chain: Chain, send: Send, call: Call) -> Steps[Json]:
-        return send(call) if call.tool is None else self._send_once(chain, send, call, call.tool)
-
-    def task_started(self, task_id: str) -> None:
-        """Below this link, the call has a `TaskWatch` instead."""
-
-    def _send_once(self, chain: Chain, send: Send, call: Call, tool: str) -> Steps[Json]:
-        _check_open(chain)
         call = call.with_options(key=None)
-        owner = yield from _find_owner(chain, call)
-        is_replaced = yield from self.named.is_replaced_by(chain, call)
-        replaces = self.named.name if is_replaced else None
-        arguments = call.params.get("arguments", {})
-        keyed_call = KeyedCall(tool, self.key, arguments, owner, replaces=replaces)
-        return (yield from once(self.ledger.clerk, keyed_call, _InChain(chain, call, send)))
+        owner = yield from find_owner(chain, call)
+        keyed_call = KeyedCall(self.tool, self.key, call.params["arguments"], owner)
+        return (yield from once(self.ledger.clerk, keyed_call, InChain(chain, call, send)))
 
 
 def describe_owner(chain: Chain, call: Call) -> tuple[Json, Json]:
@@ -96,7 +75,9 @@ def describe_owner(chain: Chain, call: Call) -> tuple[Json, Json]:
     return chain.describe_server(), chain.describe_user(call)
 
 
-def _find_owner(chain: Chain, call: Call) -> Steps[tuple[Json, Json]]:
+def find_owner(chain: Chain, call: Call) -> Steps[tuple[Json, Json]]:
+    """`describe_owner` as steps."""
+    _check_open(chain)
     if call.inbox is not None:  # these steps run in a thread that may block
         return describe_owner(chain, call)
     job = chain.scheduler.middleware.submit(describe_owner, chain, call, owner=call.identity)
@@ -131,7 +112,7 @@ class _OnChain:
         _check_open(self._chain)
 
 
-class _InChain(_OnChain):
+class InChain(_OnChain):
     """Makes the call through the links below the key's."""
 
     def __init__(self, chain: Chain, call: Call, send: Send) -> None:
@@ -172,10 +153,11 @@ def submit_once(
         may_resend: False keeps an unknown call unknown, even if repeating it is safe.
     """
     call = _call_of(client, tool, None)
+    call.params["arguments"] = arguments
     keyed_call = KeyedCall(tool, key, arguments, None, needed_while)
 
     def steps() -> Steps[ToolResult]:
-        performer = _Submitted(client, call, submit, may_resend)
+        performer = _Submitted(ledger, client, call, submit, may_resend)
         return ToolResult((yield from once(ledger.clerk, keyed_call, performer)))
 
     return internals_of(client).chain.scheduler.start(steps())
@@ -191,15 +173,18 @@ def may_repeat(client: HasInternals, tool: str) -> bool:
 
 
 def _call_of(client: HasInternals, tool: str, inbox: Inbox | None) -> Call:
-    """It is never sent, and only carries the client's time-out, retry policy and identity."""
+    """It carries the client's time-out, retry policy and identity."""
     return new_call(client.name, "tools/call", {"name": tool}, internals_of(client).defaults, inbox)
 
 
 class _Submitted(_OnChain):
     """Makes the call by a function that gives a Future."""
 
-    def __init__(self, client: HasInternals, call: Call, submit: Submit, may_resend: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, client: HasInternals, call: Call, submit: Submit, may_resend: bool
+    ) -> None:
         super().__init__(internals_of(client).chain, call)
+        self._ledger = ledger
         self._client, self._submit, self._may_resend = client, submit, may_resend
 
     def may_repeat(self) -> Steps[bool]:
@@ -229,7 +214,15 @@ class _Submitted(_OnChain):
         return (yield from _result_of(future))
 
     def collect(self, task_id: str) -> Steps[Json]:
-        return _result_of(take_over(self._client, str(self._call.tool), {}, task_id))
+        chain, tool = self._chain, str(self._call.tool)
+        if not chain.options.middleware:
+            return _result_of(take_over(self._client, tool, {}, task_id))
+        with lazy_import("mcpkit.client.keyed_middleware"):
+            from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
+        requests = Requests(self._ledger.clerk, tool, has_key=False)
+        call = self._call.with_options(key=MiddlewareWatch(requests, lambda _: None, task_id))
+        call.params = tool_params(call.server, tool, call.params["arguments"])  # a copy
+        return chain.send(call)
 
 
 def _result_of(future: concurrent.futures.Future[ToolResult]) -> Steps[Json]:

@@ -15,7 +15,15 @@ from mcpkit.client.call import Call, Middleware, Send
 from mcpkit.concurrency.futures import Inbox, Steps, run, wait
 from mcpkit.concurrency.workers import Scheduler, run_logged
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConfigError, InvalidResult, MCPError, Timeout, ToolError, mark_unsent
+from mcpkit.errors import (
+    ConfigError,
+    InvalidResult,
+    MCPError,
+    RemoteError,
+    Timeout,
+    ToolError,
+    mark_unsent,
+)
 from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.protocol import HARMLESS_METHODS
 from mcpkit.protocol.codec import to_json_object
@@ -24,6 +32,13 @@ from mcpkit.types import Json
 
 # At a time-out or `close()`, `send` raises. Middleware gets this long to deal with that.
 _GRACE_SECONDS = 0.5
+
+
+class AnsweredElsewhere(BaseException):
+    """Raised by `send` to leave the middleware, since the call's outcome is recorded already.
+
+    It is no Exception, so that middleware does not take it for a failure to retry or to undo.
+    """
 
 
 def run_middleware(
@@ -100,17 +115,24 @@ class _Passage:
             outermost = functools.partial(_apply, function, outermost)
         try:
             return outermost(self._call)
+        except AnsweredElsewhere:
+            return {}  # the key that raised it gives the outcome in place of this
         except (ToolError, InvalidResult):
             raise  # these say that a tool ran
         except Exception as error:
             if not self.has_sent():
                 mark_unsent(error, True)
-            elif len(self._settled) < len(self._inboxes):
+            elif len(self._settled) < len(self._inboxes) or self._hides_an_answer(error):
                 # It may be about another request or a second try, so it cannot say that none ran.
                 mark_unsent(error, False)
                 if isinstance(error, MCPError) and self._call.method not in HARMLESS_METHODS:
                     error.outcome_unknown = True
             raise
+
+    def _hides_an_answer(self, error: Exception) -> bool:
+        """Whether it replaces the server's own error, which may be that of a tool that ran."""
+        was_answered = any(issubclass(kind, RemoteError) for kind in self._settled)
+        return was_answered and not isinstance(error, RemoteError)
 
     def _send_and_wait(self, changed: Call) -> Json:
         call = self._call

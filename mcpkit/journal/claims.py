@@ -185,6 +185,7 @@ class Claims:
             started,
             task,
             needed_while=intent.needed_while,
+            as_sent=intent.as_sent,
         )
         return Claim(intent, record, before, task)
 

@@ -20,7 +20,7 @@ from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError, MCPError, copy_of
 from mcpkit.journal.book import Book
 from mcpkit.journal.claims import Claim, Claims, Verdict
-from mcpkit.journal.header import Header, under
+from mcpkit.journal.header import Header
 from mcpkit.journal.names import call_name
 from mcpkit.journal.outcomes import UNSENT, Outcome
 from mcpkit.journal.rule import Intent, may_have_begun
@@ -48,7 +48,7 @@ class KeyedCall:
     Attributes:
         owner: The descriptions of its server and user. None for a key that mcpkit made, which
             nobody else can have.
-        replaces: The tool that the caller named, if middleware sends this one in its place.
+        as_sent: The arguments as they left the middleware, if there is any.
     """
 
     tool: str
@@ -57,7 +57,7 @@ class KeyedCall:
     owner: tuple[Any, Any] | None
     needed_while: str | None = None
     repeatable: bool = False
-    replaces: str | None = None
+    as_sent: Json | None = None
 
 
 _Asker = tuple[KeyedCall, Future[Verdict]]
@@ -208,8 +208,6 @@ class Clerk:
         """Put into the header what later calls need in order to find this one's record."""
         if call.owner is None:
             return self.book.register(call.tool, "ids", header)
-        if call.replaces:
-            header = self.book.register(call.replaces, under(call.tool), header)
         header = self.book.register(call.tool, "keys", header)
         return self.book.note_widths(call.tool, padded_widths([call.key]), header)
 
@@ -248,4 +246,5 @@ def _intent(call: KeyedCall, header: Header) -> Intent:
         header.hasher.owner(*call.owner) if call.owner else "",
         call.needed_while,
         call.repeatable,
+        as_sent=None if call.as_sent is None else header.hasher.arguments(call.tool, call.as_sent),
     )

@@ -15,7 +15,7 @@ from mcpkit.types import Json
 VERSION = 2
 
 #: What a tool's records are known by: the user's "keys", their "arguments", or "ids" that mcpkit
-#: makes. Or `under(other)`: it has none, since middleware sends one of the two tools for the other.
+#: makes. Or `under(other)`: it has none, since middleware sends it for calls of the other.
 Naming = str
 _UNDER = "under "
 
@@ -70,8 +70,7 @@ class Header:
         raise HiddenByMiddleware(
             f"Middleware sends one tool in place of another, so this store would know some calls "
             f'of "{name}" as "{other}" and others not, and a key could run once under each name. '
-            "This request was not sent. Call the tool by the server's name for it, or keep to the "
-            "middleware and the kind of call (single, or in a batch) with which the store began. "
+            "This request was not sent. Keep to the name by which this store first knew the tool. "
             "Middleware that needs another tool first can use client.call()."
         )
 

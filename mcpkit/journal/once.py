@@ -6,13 +6,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
-from mcpkit.concurrency.futures import Expired, Future, Steps, wait
+from mcpkit.concurrency.futures import Expired, Steps, wait
 from mcpkit.deadline import Deadline
 from mcpkit.errors import MCPError, Timeout, ToolError
 from mcpkit.journal.claims import Claim, Verdict
 from mcpkit.journal.clerk import Clerk, KeyedCall
 from mcpkit.journal.outcomes import (
     UNSENT,
+    Outcome,
     cancelled,
     decode_outcome,
     is_task_lost,
@@ -50,6 +51,14 @@ class Performer(Protocol):
 
 def once(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Json]:
     """The call's result, from its record or from `performer`, by the rule."""
+    found = yield from claim_or_find(clerk, call, performer)
+    if isinstance(found, StoredCall):
+        return recorded(found, performer.server)
+    return (yield from _perform(clerk, found, performer))
+
+
+def claim_or_find(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Claim | StoredCall]:
+    """The claim, which must be ended, or else the record that answers the call."""
     looks, may_have_run = Attempts(_LOOKING), False
     while True:
         try:
@@ -64,7 +73,7 @@ def once(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Json]:
             raise
         action, record, claim = verdict.action, verdict.record, verdict.claim
         if claim:
-            return (yield from _perform(clerk, claim, performer))
+            return claim
         may_have_run = may_have_run or action is Action.IN_DOUBT
         # Whether repeating is safe may take a request to find out, so it is asked only now.
         could_repeat = action is Action.IN_DOUBT or isinstance(action, RespelledKey)
@@ -75,7 +84,7 @@ def once(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Json]:
             raise action
         else:
             assert record
-            return _recorded(record, performer.server)
+            return record
 
 
 def still_in_flight(tool: str, key: str | None, server: str) -> Timeout:
@@ -105,24 +114,34 @@ def _ask(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[Verdict]:
 
 def _perform(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[Json]:
     try:
-        result = yield from _send_or_collect(clerk, claim, performer)
+        result = yield from send_or_collect(clerk, claim, performer)
     except Exception as error:
         outcome = outcome_of_error(error, had_task=claim.task is not None)
-        yield from _wait_for(clerk.end(claim, outcome), performer.deadline)
-        status = outcome.status
-        if status == "unsent" and claim.before:  # the record is as it was
-            status = claim.before.status
-        if isinstance(error, MCPError) and status == "unknown":
-            error.outcome_unknown = True
+        yield from finish(clerk, claim, outcome, error, performer.deadline)
         raise
     except BaseException:  # Ctrl-C, or cancel()
         clerk.end(claim, cancelled())
         raise
-    yield from _wait_for(clerk.end(claim, outcome_of_result(result)), performer.deadline)
+    yield from finish(clerk, claim, outcome_of_result(result), None, performer.deadline)
     return result
 
 
-def _send_or_collect(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[Json]:
+def finish(
+    clerk: Clerk, claim: Claim, outcome: Outcome, error: Exception | None, deadline: Deadline
+) -> Steps[None]:
+    """Record the outcome. `error`, which the caller will get, is told if that is unknown."""
+    # The caller gets its answer even if the store is slow, or has failed.
+    yield from wait(clerk.end(claim, outcome), Deadline(max(deadline.remaining(), _GRACE_SECONDS)))
+    status = outcome.status
+    if status == "unsent" and claim.before:  # the record is as it was
+        status = claim.before.status
+    if isinstance(error, MCPError) and status == "unknown":
+        error.outcome_unknown = True
+
+
+def send_or_collect(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[Json]:
+    """Collect the claim's task if it has one that is not lost, or else send its call."""
+
     def may_send_again() -> Steps[bool]:
         claim.intent.repeatable = claim.intent.repeatable or (yield from _may_repeat(performer))
         return claim.may_replace_task
@@ -147,15 +166,12 @@ def _may_repeat(performer: Performer) -> Steps[bool]:
         return False
 
 
-def _wait_for(written: Future[None], deadline: Deadline) -> Steps[bool]:
-    """The caller gets its answer even if the store is slow, or has failed."""
-    return wait(written, Deadline(max(deadline.remaining(), _GRACE_SECONDS)))
-
-
-def _recorded(record: StoredCall, server: str) -> Json:
+def recorded(record: StoredCall, server: str) -> Json:
+    """Give the record's result, or raise its error."""
     result, error = decode_outcome(record, server)
     # A failed result is returned as the server gave it. `check=` decides whether it is raised.
-    if error and (result is None or error.outcome_unknown or not isinstance(error, ToolError)):
+    is_returned = isinstance(error, ToolError) and result is not None and result.is_error
+    if error and (error.outcome_unknown or not is_returned):
         raise error
     assert result is not None
     return result

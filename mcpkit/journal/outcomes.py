@@ -144,7 +144,8 @@ def decode_outcome(
         error = _decode_error(stored, result, label, server) if stored else None
     except (ValueError, TypeError, KeyError):
         raise StoreError(f"The recorded outcome of a call of {label} is damaged.") from None
-    if error is None and result is not None and result.is_error:
+    # Middleware may have raised a ToolError with a result that the server gave as a success.
+    if error is None and result is not None and (result.is_error or record.status == "failed"):
         message = f"{label} failed: {printable(result.text[:2000])}"
         error = ToolError(message, result=result, server=server)
     if record.status == "unknown":

@@ -11,6 +11,7 @@ import json
 from typing import Any, NamedTuple
 
 _STATUSES = frozenset({"unsent", "running", "done", "failed", "refused", "unknown", "moved"})
+_FIELDS_WITHOUT_AS_SENT = 11
 
 
 class StoredCall(NamedTuple):
@@ -26,6 +27,8 @@ class StoredCall(NamedTuple):
         task: The id of the call's task, until its outcome is known.
         reserved: Set while a claim of this record need not be flushed. See `Claims.reserve`.
         needed_while: The record is not pruned while the store has this key.
+        as_sent: For a single call with middleware, the hash of the arguments that left it. Any
+            other record is stored without this field.
         text: What the store holds. A write must name it, and fails if it has changed.
     """
 
@@ -40,6 +43,7 @@ class StoredCall(NamedTuple):
     task: str | None
     reserved: str | None
     needed_while: str | None
+    as_sent: str | None
     text: str
 
     @property
@@ -66,9 +70,9 @@ class StoredCall(NamedTuple):
 
     def ended(self, status: str, outcome: str, task: str | None = None) -> StoredCall:
         """This record with the outcome of its claim, ready to be written."""
-        _, tool, key, arguments, owner, holder, number, started, _, _, needed_while, _ = self
+        _, tool, key, arguments, owner, holder, number, started, _, _, needed_while, sent, _ = self
         fields = status, tool, key, arguments, owner, holder, number, started, task
-        return new_record(*fields, None, needed_while, outcome)
+        return new_record(*fields, None, needed_while, sent, outcome)
 
 
 def new_record(
@@ -83,17 +87,19 @@ def new_record(
     task: str | None = None,
     reserved: str | None = None,
     needed_while: str | None = None,
+    as_sent: str | None = None,
     outcome: str = "",
 ) -> StoredCall:
     """A record that is ready to be written."""
     # `json.dumps` of all the fields would take three times as long. Those that are only put in
     # quotes are ours, and need no escapes.
+    last = f',"{as_sent}"' if as_sent else ""
     text = (
         f'["{status}",{_listed(tool, key)},"{arguments}","{owner}","{holder}",{number},'
-        f"{started or 'null'},{_listed(task, reserved, needed_while)}]\n{outcome}"
+        f"{started or 'null'},{_listed(task, reserved, needed_while)}{last}]\n{outcome}"
     )
     fields = status, tool, key, arguments, owner, holder, number, started, task, reserved
-    return StoredCall._make((*fields, needed_while, text))
+    return StoredCall._make((*fields, needed_while, as_sent, text))
 
 
 # A batch writes each row's tool and key three times, within a few thousand rows.
@@ -105,7 +111,10 @@ def _listed(*values: str | None) -> str:
 
 def parse_record(text: str) -> StoredCall:
     """Raises ValueError or TypeError if `text` is not a record."""
-    record = StoredCall._make((*json.loads(text[: text.index("\n")]), text))
+    fields = [*json.loads(text[: text.index("\n")])]
+    if len(fields) == _FIELDS_WITHOUT_AS_SENT:
+        fields.append(None)
+    record = StoredCall._make((*fields, text))
     if record.status not in _STATUSES:
         raise ValueError("unknown status")
     return record

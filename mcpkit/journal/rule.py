@@ -43,6 +43,7 @@ class Intent:
     repeatable: bool = False
     redo: tuple[tuple[str, int], str] | None = None
     known_as: str | None = None
+    as_sent: str | None = None
 
 
 def decide(intent: Intent, record: StoredCall | None) -> Action | MCPError:
@@ -57,7 +58,7 @@ def decide(intent: Intent, record: StoredCall | None) -> Action | MCPError:
         return _other_owner(intent, record)
 
     is_redone = _is_redone(intent, record)
-    if record.arguments not in (intent.arguments, intent.known_as):
+    if _has_other_arguments(intent, record):
         if is_redone or not may_have_begun(record):
             return Action.SEND
         return _other_arguments(intent, record)
@@ -86,6 +87,13 @@ def label(tool: str, key: str | None) -> str:
     if key is None:
         return f'A row of "{excerpt(tool)}"'
     return f'The key "{excerpt(key)}" of "{excerpt(tool)}"'
+
+
+def _has_other_arguments(intent: Intent, record: StoredCall) -> bool:
+    # Middleware may add an argument, such as an account, that makes equal calls different.
+    if intent.as_sent and record.as_sent and intent.as_sent != record.as_sent:
+        return True
+    return record.arguments not in (intent.arguments, intent.known_as)
 
 
 def _is_redone(intent: Intent, record: StoredCall) -> bool:

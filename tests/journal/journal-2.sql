@@ -19,5 +19,7 @@ INSERT INTO "records" VALUES('journal/row/75d739493419bc65c0ca23a54ddf8b50/0','[
 [{"content":[{"type":"text","text":"4"}],"structuredContent":{"result":4},"resultType":"complete","_meta":{"io.modelcontextprotocol/serverInfo":{"name":"bank","version":"0.0.0"}}},null]',NULL);
 INSERT INTO "records" VALUES('journal/row/75d739493419bc65c0ca23a54ddf8b50/1','["done","quote",null,"75d739493419bc65c0ca23a54ddf8b50","929a7d860924e2f3:f7ba6574588f10df","c3711615e69fd94a",2,1798682178766,null,null,null]
 [{"content":[{"type":"text","text":"5"}],"structuredContent":{"result":5},"resultType":"complete","_meta":{"io.modelcontextprotocol/serverInfo":{"name":"bank","version":"0.0.0"}}},null]',NULL);
+INSERT INTO "records" VALUES('journal/call/661ce49ac50da08dd864d9a96c81d45e','["done","pay","f","b65f515346ebfc33525c672e37dcb37c","929a7d860924e2f3:f7ba6574588f10df","516fb2f9a98b5f04",1,1798696700094,null,null,null,"13d01a1016bb140b62ee9efc65ef5dee"]
+[{"content":[{"type":"text","text":"0"}],"structuredContent":{"result":0},"resultType":"complete","_meta":{"io.modelcontextprotocol/serverInfo":{"name":"bank","version":"0.0.0"}}},null]',NULL);
 CREATE INDEX by_expiry ON records (expires_at);
 COMMIT;

@@ -167,13 +167,17 @@ def test_a_lock_excludes_others_until_its_holder_dies(unruly, store):
 def test_a_journal_of_version_2_opens_whole(bank, store):
     with contextlib.closing(sqlite3.connect(store)) as db:
         db.executescript(Path(__file__).with_name("journal-2.sql").read_text("utf-8"))
-    assert mcpkit.Journal(store).counts == {"done": 4, "failed": 1, "unknown": 1, "unsent": 0}
+    assert mcpkit.Journal(store).counts == {"done": 5, "failed": 1, "unknown": 1, "unsent": 0}
     client = bank.client(store, user="ann")
     assert client.call("pay", {"order": "a"}, key="a").text == "0"
     rows = [{"order": "b", "cents": 13}, {"order": "c"}, {"order": "d"}]
     run = client.batch("pay", rows, key="order")
     assert [row.status for row in run] == ["failed", "unknown", "done"]
     assert client.batch("quote", [{"order": "e"}] * 2, checkpoint=store).reused == 2
+    assert client.call("pay", {"order": "f"}, key="f").text == "0"  # middleware added its cents
+    unedited = bank.client(store, user="ann", middleware=[lambda call, send: send(call)])
+    with pytest.raises(mcpkit.InvalidArguments, match="other arguments"):
+        unedited.call("pay", {"order": "f"}, key="f")
     assert bank.ran == []
 
 

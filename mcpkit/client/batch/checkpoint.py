@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import time
@@ -15,11 +14,10 @@ from mcpkit.client.batch.job import BatchOptions, Job
 from mcpkit.client.batch.plan import Plan, PlanByArguments, PlanByKeys, has_rows_without_keys
 from mcpkit.client.batch.results import BatchRow
 from mcpkit.client.batch.stored import StoredOutcomes
-from mcpkit.client.keys import TaskWatch
+from mcpkit.client.call import Keyed
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConfigError
 from mcpkit.journal.claims import Claim, Verdict
-from mcpkit.journal.header import under
 from mcpkit.journal.ledger import Ledger, LockInUse
 from mcpkit.journal.outcomes import Outcome
 from mcpkit.journal.record import StoredCall
@@ -123,10 +121,9 @@ class Checkpoint:
         assert job.intent
         self._outcomes.restore(job, job.intent.name, record)
 
-    def watch(self, claim: Claim) -> TaskWatch:
+    def watch(self, claim: Claim) -> Keyed:
         """The ``key=`` for the call of that claim."""
-        on_task = functools.partial(self._clerk.note_task, claim)
-        return self._destination.watch(on_task, functools.partial(self._note_replacement, claim))
+        return self._destination.watch(self._clerk, claim)
 
     def end(self, job: Job, outcome: Outcome) -> None:
         claim, job.claim = job.claim, None
@@ -142,12 +139,6 @@ class Checkpoint:
             self._clerk.claims.commit()
             self._release_outcomes()
             self._clerk.claims.unreserve([intent.name for intent in _intents(self._reserved)])
-
-    def _note_replacement(self, claim: Claim, tool: str) -> None:
-        """Keep the row's key from being used with `tool`, under which it has no record."""
-        if claim.intent.key is not None:
-            book = self._clerk.book
-            book.register(tool, under(claim.intent.tool), book.begin())
 
     def _reserve(self, jobs: list[Job], following: Iterable[Job]) -> None:
         # As many as will go before the next flush, if the pace since the last one holds.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import queue
 from collections.abc import Callable
@@ -11,16 +10,19 @@ from typing import Any
 
 from mcpkit.client.batch.cells import Converter
 from mcpkit.client.batch.old_owner import old_server, old_user
-from mcpkit.client.call import Call, Reuse, Send, identity_of, new_call
+from mcpkit.client.call import Call, Keyed, Reuse, Send, identity_of, new_call
 from mcpkit.client.chain import Chain
-from mcpkit.client.keys import NamedTool, TaskWatch, describe_owner
+from mcpkit.client.keys import TaskWatch, describe_owner
 from mcpkit.client.listing import TOOLS
 from mcpkit.client.state import internals_of
 from mcpkit.client.task_handle import take_over
 from mcpkit.concurrency.futures import Future, Steps, run
 from mcpkit.deadline import DEFAULT
 from mcpkit.errors import ConfigError, MCPError, UnknownTool
+from mcpkit.journal.claims import Claim
+from mcpkit.journal.clerk import Clerk
 from mcpkit.journal.header import HiddenByMiddleware
+from mcpkit.lifecycle import lazy_import
 from mcpkit.retry import Retry
 from mcpkit.text import excerpt, suggestion
 from mcpkit.types import Json, Tool, ToolResult
@@ -83,26 +85,37 @@ class Destination:
         view = self._client.with_options(retry=retry)
         return functools.partial(view.submit, self._name, **{**self._options, "retry": None})
 
-    def watch(
-        self, on_task: Callable[[str], None], on_replaced: Callable[[str], None]
-    ) -> TaskWatch:
-        """The ``key=`` for the call of a row that is recorded under `describe()`.
-
-        `on_replaced` is given a tool that middleware sends in place of ours. It may block or raise.
-        """
+    def watch(self, clerk: Clerk, claim: Claim) -> Keyed:
+        """The ``key=`` for the call of a row that is recorded under `describe()`."""
+        on_task = functools.partial(clerk.note_task, claim)
         if not self._has_middleware:
             return TaskWatch(on_task)
-        return _MiddlewareWatch(on_task, on_replaced, NamedTool(self._name), self._nameless)
+        with lazy_import("mcpkit.client.keyed_middleware"):
+            from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
+        requests = Requests(clerk, self._name, has_key=claim.intent.key is not None)
+        return MiddlewareWatch(requests, on_task, claim.task, self._check_identity)
 
-    def collect(self, task_id: str) -> Future[ToolResult]:
-        """Wait for a task that an earlier batch started."""
-        return take_over(self._client, self._name, self._options, task_id)
+    def collect(self, task_id: str, arguments: Json, watch: Keyed | None) -> Future[ToolResult]:
+        """Wait for a task that an earlier batch started. `watch` is that of the row's claim."""
+        if not self._has_middleware:
+            return take_over(self._client, self._name, self._options, task_id)
+        # Middleware must get the result as that of the call, to edit it as it would have.
+        return self.submitter(self.retry)(arguments, key=watch)
 
     def is_alive(self) -> bool:
         with contextlib.suppress(MCPError):
             self._client.ping()
             return True
         return False
+
+    def _check_identity(self, call: Call) -> None:
+        if self._nameless is not None and identity_of(call) != self._nameless:
+            raise HiddenByMiddleware(
+                "Middleware adds credentials to tool calls and not to listings, so the checkpoint "
+                "cannot tell this user's rows from another's. Add them to every request, or give "
+                "the client or view a user=.",
+                server=call.server,
+            )
 
     def _describe_now(self) -> tuple[Json, Json]:
         chain, options = internals_of(self._client).chain, self._defaults.for_request()
@@ -117,7 +130,7 @@ class Destination:
         return describe_owner(chain, call)
 
 
-class _Witness:
+class _Witness(Keyed):
     """Stands in the place of a key, below the middleware, and notes the call that arrives there."""
 
     def __init__(self, call: Call) -> None:
@@ -126,34 +139,6 @@ class _Witness:
     def send(self, chain: Chain, send: Send, call: Call) -> Steps[Json]:
         self.call = call
         return send(call.with_options(key=None))
-
-    def task_started(self, task_id: str) -> None:
-        """A listing starts none."""
-
-
-@dataclasses.dataclass(slots=True)
-class _MiddlewareWatch(TaskWatch):
-    """A row is recorded before middleware runs. This compares what is sent with that record.
-
-    Attributes:
-        nameless: The identity of a batch with no ``user=``, whose listing got no credentials.
-    """
-
-    on_replaced: Callable[[str], None]
-    named: NamedTool
-    nameless: Identity | None
-
-    def send(self, chain: Chain, send: Send, call: Call) -> Steps[Json]:
-        if self.nameless is not None and identity_of(call) != self.nameless:
-            raise HiddenByMiddleware(
-                "Middleware adds credentials to tool calls and not to listings, so the checkpoint "
-                "cannot tell this user's rows from another's. Add them to every request, or give "
-                "the client or view a user=.",
-                server=call.server,
-            )
-        if (yield from self.named.is_replaced_by(chain, call)):
-            self.on_replaced(str(call.tool))
-        return (yield from send(call))
 
 
 def _find_tool(client: Any, name: str) -> Tool:

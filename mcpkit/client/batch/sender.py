@@ -222,7 +222,7 @@ class BatchSender:
         try:
             if claim and claim.task:
                 self._collecting.add(job)
-                future = self.destination.collect(claim.task)
+                future = self.destination.collect(claim.task, job.row.arguments, watch)
             else:
                 future = self._submit(job.row.arguments, key=watch)
         except InvalidArguments as error:
