@@ -41,9 +41,9 @@ def cassette(
     ran at the same time. The port of a lone server on localhost may change.
 
     An exception leaves the file as it was, and so does a server that is down throughout. A first
-    recording that ends in an `MCPError` is kept, unless the cause may pass, as a time-out or a
-    refused login may. Recording the same replies again gives the same bytes, though the polls of
-    ``start_task`` and new tokens' digests vary.
+    recording that ends in an `MCPError` is kept, unless the cause may pass, as a time-out, a
+    refused login or a failed store may. Recording the same replies again gives the same bytes,
+    though the polls of ``start_task`` and new tokens' digests vary.
 
     Args:
         path: A JSON file. It is written at the end of the block.
@@ -95,6 +95,8 @@ def cassette(
 
 def _save(file: Path, recorder: CassetteRecorder, is_new: bool) -> None:
     """A fixture's block ends well although its test has failed, so the replies must be judged."""
+    if recorder.pid != os.getpid():  # A forked child would replace its parent's recording.
+        return
     for server, error in recorder.outages().items():
         if not (is_new and isinstance(error, AuthError)):  # A test may expect to be refused.
             message = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from mcpkit.client.middleware import run_middleware
 from mcpkit.concurrency.futures import Steps
 from mcpkit.deadline import Deadline
 from mcpkit.errors import AuthError, ConnectionLost, MCPError, Timeout
+from mcpkit.storage.store import StoreError
 from mcpkit.testing import storage
 from mcpkit.testing.callers import caller_of
 from mcpkit.testing.masking import Masker
@@ -24,6 +26,7 @@ class CassetteRecorder:
     """Lets calls through, and notes their outcomes. It needs no lock: threads only append."""
 
     def __init__(self, masker: Masker, is_ignored: Callable[[Chain], bool]) -> None:
+        self.pid = os.getpid()
         self._masker = masker
         self._is_ignored = is_ignored
         self._exchanges: list[Exchange] = []  # in the order in which they began
@@ -134,4 +137,4 @@ class CassetteRecorder:
 
 def may_pass(error: MCPError) -> bool:
     """Whether its cause may be gone the next time, so that a replay of it would mislead."""
-    return error.transient or isinstance(error, Timeout | ConnectionLost | AuthError)
+    return error.transient or isinstance(error, Timeout | ConnectionLost | AuthError | StoreError)
