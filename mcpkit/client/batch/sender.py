@@ -44,7 +44,7 @@ from mcpkit.journal.outcomes import (
     outcome_of_error,
 )
 from mcpkit.journal.rule import Action
-from mcpkit.lifecycle import stop_if_forked
+from mcpkit.lifecycle import is_under_gevent, lazy_import, stop_if_forked
 from mcpkit.retry import Attempts, Retry
 from mcpkit.types import ToolResult
 
@@ -415,8 +415,25 @@ def _deferred_interrupts(on_interrupt: Callable[[KeyboardInterrupt], None]) -> I
         except KeyboardInterrupt as interrupt:
             on_interrupt(interrupt.with_traceback(None))
 
-    signal.signal(signal.SIGINT, handler)
+    with _gevents_handler_restored() if is_under_gevent() else contextlib.nullcontext():
+        signal.signal(signal.SIGINT, handler)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@contextlib.contextmanager
+def _gevents_handler_restored() -> Iterator[None]:
+    """`gevent.signal_handler` sets a handler in C. `signal` replaces it, and cannot put it back."""
+    with lazy_import("ctypes"):
+        import ctypes
+
+    address, number = ctypes.c_void_p, ctypes.c_int
+    get_handler = ctypes.PYFUNCTYPE(address, number)(("PyOS_getsig", ctypes.pythonapi))
+    set_handler = ctypes.PYFUNCTYPE(address, number, address)(("PyOS_setsig", ctypes.pythonapi))
+    handler = get_handler(signal.SIGINT)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        set_handler(signal.SIGINT, handler)
