@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import socket
 import sys
 from pathlib import Path
 
@@ -41,6 +42,14 @@ def test_clients_and_groups(monkeypatch):
             assert source is load(name) and source.call(tool, {"a": 2, "b": 3}).text == "5"
     with load("group") as group, pytest.raises(mcpkit.UnknownTool, match="rules it out"):
         group.call("d_echo")
-    with load("url client") as client, pytest.raises(mcpkit.ConnectFailed):
-        client.connect()
     assert load("closed client").closed
+
+
+def test_a_client_of_a_url():
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{refusing.getsockname()[1]}"
+        stored = SAMPLES["url client"].replace("127.0.0.1:9", address)
+        client = pickle.loads(stored.encode("latin-1"))
+        with client, pytest.raises(mcpkit.ConnectFailed, match=address):
+            client.connect()
