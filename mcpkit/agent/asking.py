@@ -165,6 +165,8 @@ class Asker:
         budget, rank = context.options.max_tool_chars, context.options.rank
         if self._kept_folding is None or self._kept_folding.max_chars != budget:
             most = getattr(self._settings.llm, "max_tools", None)
+            if not isinstance(most, int):  # a mock has every attribute
+                most = None
             self._kept_folding = Folding(max_chars=budget, max_tools=most, rank=rank)
         return self._kept_folding
 

@@ -20,10 +20,10 @@ _SMALLEST = 100
 class ContextOptions:
     """The arguments of a `ContextBuilder`."""
 
-    max_chars: int = 300_000
-    max_result_chars: int = 40_000
-    max_tool_chars: int = 100_000
-    rank: Rank | None = None
+    max_chars: int
+    max_result_chars: int
+    max_tool_chars: int
+    rank: Rank | None
 
     def within(self, limit: int) -> ContextOptions:
         """For a model that takes only `limit` characters."""
@@ -58,7 +58,12 @@ class ContextBuilder:
         ConfigError: An option is wrong.
     """
 
-    _options = ContextOptions()  # for a subclass whose __init__ does not call ours
+    # Defaults for a subclass whose __init__ does not call ours, and for older pickles, which hold
+    # the first two under these names.
+    _max_chars = 300_000
+    _max_result_chars = 40_000
+    _max_tool_chars = 100_000
+    _rank_tools: Rank | None = None
 
     def __init__(
         self,
@@ -74,19 +79,26 @@ class ContextBuilder:
             raise ConfigError("max_tool_chars must be 0 or more.")
         if rank is not None:
             check_callback(rank, "rank=")
-        self._options = ContextOptions(max_chars, max_result_chars, max_tool_chars, rank)
+        self._max_chars = max_chars
+        self._max_result_chars = max_result_chars
+        self._max_tool_chars = max_tool_chars
+        self._rank_tools = rank
 
     def build(self, messages: Sequence[Json]) -> list[Json]:
         """The messages to send, given the system prompt and the whole transcript."""
-        window = ContextWindow(self._options.max_result_chars, ResultReader())
-        fitted = window.fit(messages, self._options.max_chars, ())
+        window = ContextWindow(self._max_result_chars, ResultReader())
+        fitted = window.fit(messages, self._max_chars, ())
         window.warn_of_loss()
         return fitted
 
 
 def options_of(builder: ContextBuilder) -> ContextOptions:
     """A user's builder need only have `build`. It then gets the defaults."""
-    return builder._options if isinstance(builder, ContextBuilder) else ContextOptions()
+    if not issubclass(type(builder), ContextBuilder):  # a mock with a spec passes `isinstance`
+        builder = ContextBuilder()
+    return ContextOptions(
+        builder._max_chars, builder._max_result_chars, builder._max_tool_chars, builder._rank_tools
+    )
 
 
 class ConversationContext:

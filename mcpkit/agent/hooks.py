@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mcpkit.agent.model import ModelReply, ModelRequest, ToolCall
 from mcpkit.agent.results import failure, text_result
@@ -41,14 +41,13 @@ class Confirmed:
 Decision = bool | Block | Json
 
 
-class Hooks:
-    """What a `HookManager` has been given, in order."""
+class Hooks(NamedTuple):
+    """A `HookManager`'s own lists, so a hook that is added later is in them too."""
 
-    def __init__(self) -> None:
-        self.before_model: list[Callable[[ModelRequest], object]] = []
-        self.after_model: list[Callable[[ModelReply], object]] = []
-        self.before_tool: list[ToolHook] = []
-        self.after_tool: list[ToolHook] = []
+    before_model: list[Callable[[ModelRequest], object]]
+    after_model: list[Callable[[ModelReply], object]]
+    before_tool: list[ToolHook]
+    after_tool: list[ToolHook]
 
 
 class HookManager:
@@ -60,16 +59,20 @@ class HookManager:
     """
 
     def __init__(self) -> None:
-        self._hooks = Hooks()
+        # Pickles of earlier releases have these names.
+        self._before_model: list[Callable[[ModelRequest], object]] = []
+        self._after_model: list[Callable[[ModelReply], object]] = []
+        self._before_tool: list[ToolHook] = []
+        self._after_tool: list[ToolHook] = []
 
     def before_model(self, hook: OnRequest) -> OnRequest:
         """`hook(request)` may return another `ModelRequest` to send instead."""
-        self._hooks.before_model.append(hook)
+        self._before_model.append(hook)
         return hook
 
     def after_model(self, hook: OnReply) -> OnReply:
         """`hook(reply)` may return another `ModelReply` to use instead."""
-        self._hooks.after_model.append(hook)
+        self._after_model.append(hook)
         return hook
 
     def before_tool(self, hook: OnCall) -> OnCall:
@@ -77,17 +80,19 @@ class HookManager:
 
         The run's clock stops meanwhile, so the hook may ask a person.
         """
-        self._hooks.before_tool.append(hook)
+        self._before_tool.append(hook)
         return hook
 
     def after_tool(self, hook: OnCall) -> OnCall:
         """`hook(call)` may return text or a `ToolResult` to replace `call.result`."""
-        self._hooks.after_tool.append(hook)
+        self._after_tool.append(hook)
         return hook
 
 
 def hooks_of(manager: HookManager) -> Hooks:
-    return manager._hooks
+    return Hooks(
+        manager._before_model, manager._after_model, manager._before_tool, manager._after_tool
+    )
 
 
 @dataclasses.dataclass

@@ -10,7 +10,7 @@ from mcpkit import telemetry
 from mcpkit.agent.control import RunControl, active
 from mcpkit.agent.model import LLMAdapter, ModelReply, ModelRequest, ToolCall, Usage, expect
 from mcpkit.text import excerpt
-from mcpkit.types import Json
+from mcpkit.types import Json, as_object
 
 # These end a run without raising, although it has failed.
 _FAILURES = ("timeout", "cancelled", "invalid_output")
@@ -38,7 +38,7 @@ def complete_in_span(llm: LLMAdapter, request: ModelRequest) -> ModelReply:
     attributes: Json = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": type(llm).__name__,
-        **getattr(llm, "span_attributes", {}),
+        **as_object(getattr(llm, "span_attributes", None)),
         **_conversation(active.get()),
     }
     name = f"chat {attributes.get('gen_ai.request.model') or ''}".rstrip()

@@ -49,7 +49,7 @@ class ToolRegistry:
             self._server = PrivateServer("local", workers=_LOCAL_WORKERS)
             for function in functions if isinstance(functions, Iterable) else [functions]:
                 self.add(function)
-        self._sources = ToolSources(self._server, mcp_clients)
+        self._tool_sources = ToolSources(self._server, mcp_clients)
 
     def add(self, function: F) -> F:
         """Offer one more function, as `Server.tool` does. Also works as a decorator.
@@ -69,11 +69,11 @@ class ToolRegistry:
         Raises:
             ClientClosed: The registry is closed.
         """
-        return self._sources.list_tools()
+        return self._tool_sources.list_tools()
 
     def instructions(self) -> str:
         """The instructions that the servers of the last listing give to a model, as one text."""
-        return self._sources.instructions()
+        return self._tool_sources.instructions()
 
     def submit(
         self, name: str, arguments: Json, **options: Unpack[SubmitKeywords]
@@ -83,21 +83,21 @@ class ToolRegistry:
         Raises:
             MCPError: As for `Client.submit`.
         """
-        if self._sources.is_sub_agent(name) and options.get("timeout", DEFAULT) is DEFAULT:
+        if self._tool_sources.is_sub_agent(name) and options.get("timeout", DEFAULT) is DEFAULT:
             options["timeout"] = None  # it has the deadline of its parent
         for_name, added = call_options.get() or ("", {})
         call_options.set(None)  # they are not for the calls that a local function makes
         given: Any = {**added, **options} if name == for_name else options
-        return self._sources.group_for(name).submit(name, arguments, **given)
+        return self._tool_sources.group_for(name).submit(name, arguments, **given)
 
     def close(self) -> None:
         """End the local functions' threads, and close the clients unless they came as a group."""
-        self._sources.close()
+        self._tool_sources.close()
 
 
 def sources_of(registry: ToolRegistry) -> ToolSources:
     """What a run needs of a registry beyond the methods that users may override."""
-    return registry._sources
+    return registry._tool_sources
 
 
 def with_clients(registry: ToolRegistry, clients: Clients) -> ToolRegistry:
@@ -105,10 +105,10 @@ def with_clients(registry: ToolRegistry, clients: Clients) -> ToolRegistry:
     # An empty group counts, since it may get members later.
     if not (clients or isinstance(clients, ClientGroup)):
         return registry
-    if registry._sources.has_clients:
+    if registry._tool_sources.has_clients:
         raise ConfigError("Give mcp_clients= to the ToolRegistry or to the loop, not to both.")
     extended = copy.copy(registry)
-    extended._sources = ToolSources(registry._server, clients)
+    extended._tool_sources = ToolSources(registry._server, clients)
     return extended
 
 
@@ -137,6 +137,11 @@ class ToolExecutor:
             Deadline(timeout)
         self.max_parallel = max_parallel
         self._timeout = timeout
+
+    def __setstate__(self, state: Json) -> None:
+        vars(self).update(state)
+        if "_max_parallel" in state:  # as 0.1 pickled it
+            self.max_parallel = state["_max_parallel"]
 
     def submit(self, call: ToolCall, tools: ToolRegistry) -> concurrent.futures.Future[ToolResult]:
         """Start `call` without blocking. The Future is cancelled if the run is cut short.

@@ -15,7 +15,7 @@ from mcpkit.client.group.rules import Rule
 from mcpkit.client.keywords import Arguments
 from mcpkit.client.listing import TOOLS, Kind, Listing
 from mcpkit.client.session import Session
-from mcpkit.client.state import internals_of
+from mcpkit.client.state import Internals, internals_of
 from mcpkit.client.task_handle import Task
 from mcpkit.concurrency.futures import Future, Inbox, Steps, failed, first_of, run
 from mcpkit.deadline import DEFAULT, Deadline, Seconds
@@ -49,10 +49,14 @@ class Member:
         self.id = id
         self.client = client
         self.prefix = names.prefixes[id]
-        self._internals = internals_of(client)
         self._names = names
         self._rules = rules
         self._last = _NO_TOOLS
+
+    @property
+    def _internals(self) -> Internals:
+        """Looked up only when needed, so that a mock can stand for a client that is only called."""
+        return internals_of(self.client)
 
     @property
     def session(self) -> Session:
@@ -69,6 +73,8 @@ class Member:
 
     def for_call(self, options: Mapping[str, Any]) -> Member:
         """The member for a call with these options, whose credentials may show it other tools."""
+        if not options.get("headers"):
+            return self
         view = view_for(self.client, options)
         return self if view is self.client else Member(self.id, view, self._names, self._rules)
 
