@@ -1,10 +1,18 @@
-"""Under gevent, starting a server forks, and so runs the fork hooks of every module."""
+"""Under gevent, starting a server forks, and so runs the fork hooks of every module.
+
+On Windows, gevent can wait for neither a pipe nor a process without a thread.
+"""
+
+import os
+import sys
 
 import pytest
 
+import mcpkit
 from tests.support.harness import GEVENT
 
 pytest.importorskip("gevent")
+on_windows = pytest.mark.skipif(os.name != "nt", reason="only Windows needs threads for this")
 
 
 def test_servers_start_side_by_side_under_gevent_once_a_store_is_in_use(unruly, tmp_path):
@@ -15,7 +23,7 @@ def test_servers_start_side_by_side_under_gevent_once_a_store_is_in_use(unruly, 
         import filelock  # it has a fork hook, as a store in SQLite has
         connect(store={str(tmp_path / "store.db")!r}).call("echo", {{"message": "a"}}, key=1)
         starting = [gevent.spawn(lambda: connect().call("pid").text) for _ in range(4)]
-        starting.insert(2, gevent.spawn(subprocess.run, ["true"]))
+        starting.insert(2, gevent.spawn(subprocess.run, "exit", shell=True))
         gevent.joinall(starting, raise_error=True)
         print(len({{str(greenlet.value) for greenlet in starting}}))
     """)
@@ -46,3 +54,26 @@ def test_a_child_forked_while_a_server_starts_neither_ends_it_nor_keeps_its_pipe
         print(os.waitstatus_to_exitcode(status), starting.get())
     """)
     assert output == ["0", "a"]
+
+
+@on_windows
+def test_more_servers_than_gevent_has_threads_hold_up_no_greenlet(unruly):
+    server = unruly("quiet")
+    server.first_line = GEVENT
+    output = server.output_of("""
+        import gevent, socket
+        clients = [connect() for _ in range(gevent.get_hub().threadpool.maxsize + 1)]
+        try:
+            clients[0].call("hang", timeout=0.1)
+        except mcpkit.Timeout:
+            print(len(clients[-1].call("echo", {"message": "a" * 1_000_000}).text))
+        print(socket.gethostbyname("localhost"))
+    """)
+    assert output == ["1000000", "127.0.0.1"]
+
+
+@on_windows
+def test_a_server_answers_while_it_waits_for_its_input():
+    program = f"{GEVENT}; from mcpkit.demo import server; server.run()"
+    with mcpkit.connect([sys.executable, "-c", program], inherit_env=True) as client:
+        assert client.call("add", {"a": 1, "b": 2}).text == "3"
