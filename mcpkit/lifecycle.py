@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import importlib
 import logging
 import os
 import sys
@@ -174,6 +175,18 @@ def is_under_gevent() -> bool:
     """Whether gevent has made threads into greenlets."""
     monkey = sys.modules.get("gevent.monkey")
     return monkey is not None and monkey.is_module_patched("threading")
+
+
+def call_blocking(function: Callable[..., T], *args: Any) -> T:
+    """Call a function whose wait gevent cannot patch, so that it holds up no other greenlet."""
+    if not is_under_gevent():
+        return function(*args)
+    with lazy_import("gevent.threadpool"):
+        pools = importlib.import_module("gevent.threadpool")
+    # The wait may last for ever, so it must not take one of the ten threads that gevent shares.
+    with pools.ThreadPoolExecutor(1) as pool:
+        result: T = pool.submit(function, *args).result()
+        return result
 
 
 def stop_if_forked() -> None:

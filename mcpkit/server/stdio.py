@@ -14,6 +14,7 @@ from mcpkit import telemetry
 from mcpkit.concurrency.futures import SIGNAL_POLL
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConnectionLost
+from mcpkit.lifecycle import call_blocking
 from mcpkit.protocol.codec import Overflow, encode, split_lines
 from mcpkit.server.connection import ServerConnection
 from mcpkit.server.messages import too_large
@@ -69,8 +70,10 @@ def claim_streams_early() -> Iterator[None]:
 
 
 def _read(descriptor: int) -> bytes:
+    if os.name != "posix":  # Windows cannot poll a pipe.
+        return call_blocking(os.read, descriptor, 1 << 16)
     # `os.read` alone would miss a Ctrl-C that lands just before it, and gevent does not patch it.
-    while os.name == "posix" and not select.select([descriptor], [], [], SIGNAL_POLL)[0]:
+    while not select.select([descriptor], [], [], SIGNAL_POLL)[0]:
         pass
     return os.read(descriptor, 1 << 16)
 

@@ -14,7 +14,7 @@ from mcpkit.concurrency.futures import Condition, start_thread
 from mcpkit.concurrency.workers import join_threads
 from mcpkit.deadline import Deadline
 from mcpkit.errors import ConnectFailed, ConnectionLost, ServerExited
-from mcpkit.lifecycle import lazy_import, stop_if_forked
+from mcpkit.lifecycle import call_blocking, lazy_import, stop_if_forked
 from mcpkit.protocol import codec
 from mcpkit.transports.base import Channel, Receiver, RequestId
 from mcpkit.types import Json
@@ -136,7 +136,7 @@ class StdioTransport(Channel):
 def read_chunks(source: Descriptor, stop: Descriptor) -> Iterator[bytes]:
     """Read to the end, or, once `stop` is readable, as much as a pipe can hold."""
     if not _CAN_POLL:
-        yield from iter(lambda: os.read(source.number, _CHUNK), b"")
+        yield from iter(lambda: call_blocking(os.read, source.number, _CHUNK), b"")
         return
     poller = select.poll()
     poller.register(source.number, select.POLLIN)
@@ -249,7 +249,7 @@ class PipeWriter:
     def _write_some(self, data: memoryview) -> int:
         stop_if_forked()
         if not _CAN_POLL:
-            return os.write(self._sink.number, data)
+            return call_blocking(os.write, self._sink.number, data)
         with self._changed:  # so that the descriptor is not closed and reused under us
             try:
                 return os.write(self._sink.number, data)

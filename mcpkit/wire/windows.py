@@ -9,9 +9,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from mcpkit.lifecycle import call_blocking
+
 _KILL_ON_JOB_CLOSE = 0x2000
 _EXTENDED_LIMIT_INFORMATION = 9
 _SET_QUOTA_AND_TERMINATE = 0x0101
+_SYNCHRONIZE = 0x0010_0000
+_INFINITE = -1
 # PATHEXT also lists scripts such as .js and .py, which only the desktop's shell can start.
 _EXTENSIONS = (".com", ".exe", ".bat", ".cmd")
 
@@ -86,6 +90,12 @@ class JobObject:
 
     def wait(self) -> int:
         """Wait for the child to exit, and return its status."""
+        import ctypes
+
+        # gevent's own `wait` would keep one of the ten threads that also look up hosts' names.
+        process = ctypes.c_void_p(self._kernel.OpenProcess(_SYNCHRONIZE, False, self._child.pid))
+        call_blocking(self._kernel.WaitForSingleObject, process, _INFINITE)
+        self._kernel.CloseHandle(process)
         status = self._child.wait()
         self.kill()  # a descendant could keep the pipes open, and their readers blocked
         return status
