@@ -247,10 +247,14 @@ class BatchSender:
         elif not self._in_flight:
             return
         events = []
-        with contextlib.suppress(queue.Empty):
+        try:
             events.append(self._events.get(timeout=timeout))
             while True:
                 events.append(self._events.get_nowait())
+        except queue.Empty:
+            pass
+        except KeyboardInterrupt as interrupt:  # On Windows, gevent's handler comes before ours.
+            self._interrupt(interrupt)
         stop_if_forked()
         for event in events:
             if event is not None:
