@@ -131,7 +131,7 @@ $(WINDOWS)/installed: setup.cfg $(VENV)/installed
 	$(PYTHON) .ci/requirements.py test-client > $(@D)/requirements.txt
 	$(BIN)/python $(PIP) --target $(@D)/python/Lib/site-packages --no-compile --no-warn-conflicts \
 		--platform win_amd64 --python-version 3.11 --only-binary :all: -r $(@D)/requirements.txt \
-		cryptography==42.0.8 hypothesis==6.130.0 rpds-py==0.18.0 colorama
+		cryptography==42.0.8 hypothesis==6.130.0 rpds-py==0.18.0 colorama gevent
 	touch $@
 
 $(PEERS): setup.cfg
