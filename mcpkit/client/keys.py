@@ -46,9 +46,15 @@ def keyed(key: Any, ledger: Ledger | None, chain: Chain, tool: str) -> Keyed:
 
 @dataclasses.dataclass(slots=True)
 class TaskWatch(Keyed):
-    """The ``key=`` of a call that is recorded further up, which only needs to hear of its task."""
+    """The ``key=`` of a call that is recorded further up, which needs to hear of its task."""
 
     on_task: Callable[[str], None]
+
+    def around_middleware(self, send: Send, call: Call) -> Steps[Json]:
+        with lazy_import("mcpkit.client.keyed_middleware"):
+            from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
+        watch = MiddlewareWatch(Requests(str(call.tool)), self.on_task, may_answer_unsent=True)
+        return watch.around_middleware(send, call.with_options(key=watch))
 
     def task_started(self, task_id: str) -> None:
         self.on_task(task_id)
@@ -157,7 +163,7 @@ def submit_once(
     keyed_call = KeyedCall(tool, key, arguments, None, needed_while)
 
     def steps() -> Steps[ToolResult]:
-        performer = _Submitted(ledger, client, call, submit, may_resend)
+        performer = _Submitted(client, call, submit, may_resend)
         return ToolResult((yield from once(ledger.clerk, keyed_call, performer)))
 
     return internals_of(client).chain.scheduler.start(steps())
@@ -180,11 +186,8 @@ def _call_of(client: HasInternals, tool: str, inbox: Inbox | None) -> Call:
 class _Submitted(_OnChain):
     """Makes the call by a function that gives a Future."""
 
-    def __init__(
-        self, ledger: Ledger, client: HasInternals, call: Call, submit: Submit, may_resend: bool
-    ) -> None:
+    def __init__(self, client: HasInternals, call: Call, submit: Submit, may_resend: bool) -> None:
         super().__init__(internals_of(client).chain, call)
-        self._ledger = ledger
         self._client, self._submit, self._may_resend = client, submit, may_resend
 
     def may_repeat(self) -> Steps[bool]:
@@ -219,8 +222,7 @@ class _Submitted(_OnChain):
             return _result_of(take_over(self._client, tool, {}, task_id))
         with lazy_import("mcpkit.client.keyed_middleware"):
             from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
-        requests = Requests(self._ledger.clerk, tool, has_key=False)
-        call = self._call.with_options(key=MiddlewareWatch(requests, lambda _: None, task_id))
+        call = self._call.with_options(key=MiddlewareWatch(Requests(tool), lambda _: None, task_id))
         call.params = tool_params(call.server, tool, call.params["arguments"])  # a copy
         return chain.send(call)
 

@@ -112,8 +112,15 @@ def _other_owner(intent: Intent, record: StoredCall) -> OtherOwner:
 
 
 def _other_arguments(intent: Intent, record: StoredCall) -> InvalidArguments:
+    advice = "A new call needs a new key."
+    if record.arguments == intent.arguments:
+        advice = (
+            "Only what middleware made of them differs. If it is the same call, a new key would "
+            "run it twice: mcpkit.Journal has its outcome. A time stamp or nonce belongs in "
+            "call.meta or call.headers."
+        )
     return InvalidArguments(
         f"{label(intent.tool, intent.key)} was used with other arguments, and that call is "
-        f"{record.status}. Nothing was sent now. A new call needs a new key.",
+        f"{record.status}. Nothing was sent now. {advice}",
         outcome_unknown=record.status in ("running", "unknown"),
     )

@@ -1,5 +1,6 @@
 """Whatever middleware does to a call, its key pays once and gives one result."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -8,11 +9,14 @@ import itertools
 import pytest
 
 import mcpkit
+from benchmarks.echo_server import answer
 from mcpkit.client.keys import submit_once
 from mcpkit.client.state import internals_of
+from mcpkit.errors import OUTCOME, UNKNOWN, note_outcome
 from mcpkit.journal.book import Book
 from mcpkit.journal.names import call_name
 from mcpkit.storage.records import open_store
+from tests.support.scripted_http import Scripted
 
 ORDER = {"order": "a"}
 
@@ -149,6 +153,14 @@ def raise_failure(call, send):
     raise mcpkit.ToolError("Too much.", result=mcpkit.ToolResult(in_euros(call, send)))
 
 
+def as_agent(client, tool, arguments):
+    def submit(watch):
+        return client.submit(tool, arguments, key=watch)
+
+    ledger = internals_of(client).ledger
+    return submit_once(ledger, client, tool, arguments, key="id", submit=submit).result()
+
+
 def outcome(way, client, tool, cents):
     arguments = {"order": "a", "cents": cents}
     if way == "batch":
@@ -156,11 +168,16 @@ def outcome(way, client, tool, cents):
         assert (row.error is None) == (row.status == "done")
         return row.status, row.result and row.result.text
     try:
+        if way == "agent":
+            result = as_agent(client, tool, arguments)
+            if result.is_error:
+                raise note_outcome(mcpkit.ToolError("", result=result), result.get("_meta"))
+            return "done", result.text
         if way == "submit":
             return "done", client.submit(tool, arguments, key="a").result().text
         return "done", client.call(tool, arguments, key="a").text
     except mcpkit.ToolError as error:
-        return "failed", error.result.text
+        return ("unknown", None) if error.outcome_unknown else ("failed", error.result.text)
     except mcpkit.MCPError as error:
         assert error.outcome_unknown
         return "unknown", None
@@ -260,13 +277,108 @@ def test_an_agents_collected_task_is_edited_too(bank, charged, store):
     assert (once(submit=start_and_lose).result().text, bank.ran) == ("5.0", ["a"])
 
 
-def test_middleware_that_sends_again_gets_the_first_result(bank, charged, store):
-    def twice(call, send):
-        in_euros(call, send)
-        return in_euros(call, send)
+def twice(call, send):
+    in_euros(call, send)
+    return in_euros(call, send)
 
-    client = bank.client(store, middleware=[for_tools(twice)])
-    assert (outcome("call", client, "charge", 500), bank.ran) == (("done", "5.0"), ["a"])
+
+def hedge(call, send):
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first, _ = pool.map(in_euros, [call, call], [send, send])
+    return first
+
+
+@pytest.mark.parametrize("repeat", [twice, hedge])
+@pytest.mark.parametrize("way", ["call", "batch", "agent"])
+def test_middleware_that_sends_again_gets_the_first_result(bank, charged, store, way, repeat):
+    client = bank.client(store, middleware=[for_tools(repeat)])
+    assert (outcome(way, client, "charge", 500), bank.ran) == (("done", "5.0"), ["a"])
+
+
+@pytest.mark.parametrize("way", ["call", "batch", "agent"])
+def test_middleware_may_ask_a_read_only_tool_again(bank, store, way):
+    client = bank.client(store, middleware=[for_tools(try_again)])
+    assert outcome(way, client, "quote", 5) == ("done", "1")
+
+
+def try_again(call, send):
+    send(call)
+    return send(call)
+
+
+def with_new_nonce(call, send):
+    send(call)
+    call.params["arguments"]["cents"] += 1
+    return send(call)
+
+
+def raise_plain_failure(call, send):
+    send(call)
+    raise mcpkit.ToolError("Try again.")
+
+
+HIDERS = [try_again, with_new_nonce, raise_plain_failure, forgive, fail]
+
+
+@pytest.mark.parametrize("hider", HIDERS)
+@pytest.mark.parametrize("way", ["call", "batch", "agent"])
+def test_middleware_neither_repeats_nor_hides_an_unknown_call(bank, store, way, hider):
+    @bank.server.tool
+    def doubtful(order: str, cents: int) -> mcpkit.ToolResult:
+        bank.ran.append(order)
+        return mcpkit.ToolResult(text("card-4111", isError=True, _meta={OUTCOME: UNKNOWN}))
+
+    client = bank.client(store, middleware=[for_tools(hider)])
+    is_answered = (way, hider) == ("call", forgive)
+    assert outcome(way, client, "doubtful", 5)[0] == ("done" if is_answered else "unknown")
+    assert (mcpkit.Journal(store).counts["unknown"], bank.ran) == (1, ["a"])
+    is_stored = any(b"card-4111" in path.read_bytes() for path in store.parent.iterdir())
+    assert is_stored == (hider is try_again)
+
+
+def after_a_lookup(call, send):
+    send(dataclasses.replace(call, method="tools/list", params={}))
+    return send(call)
+
+
+def put_off(call, send):
+    with contextlib.suppress(mcpkit.MCPError):
+        return send(call)
+    return text("later")
+
+
+@pytest.mark.parametrize("middleware", [after_a_lookup, put_off])
+def test_a_row_that_met_a_rate_limit_is_sent_again(store, middleware):
+    statuses = [200, 429]
+
+    def script(request):
+        is_call = request.message.get("method") == "tools/call"
+        if is_call and statuses.pop() == 429:
+            request.reply(429)
+        else:
+            request.reply(200, answer(request.message))
+
+    options = {"middleware": [for_tools(middleware)], "retry": mcpkit.Retry(backoff=0.001)}
+    with Scripted(script) as server, mcpkit.connect(server.url, **options) as client:
+        [row] = client.batch("echo", [{"message": "hi"}], checkpoint=store)
+    assert (row.status, statuses) == ("done", [])
+
+
+@pytest.mark.filterwarnings("ignore:The batch stopped")
+@pytest.mark.parametrize("names_listings", [True, False])
+def test_a_batch_does_not_give_one_users_rows_to_another(bank, store, names_listings):
+    def name_user(call, send):
+        if call.tool or names_listings:
+            call.meta["user"] = user
+        return send(call)
+
+    client = bank.client(store, middleware=[name_user])
+    user = "ann"
+    assert client.batch("pay", [ORDER], key="order").counts["done"] == int(names_listings)
+    user = "bob"
+    with pytest.raises(mcpkit.ConfigError, match=r"another user|not to listings"):
+        by_batch(client, "pay")
+    assert len(bank.ran) == int(names_listings)
 
 
 @pytest.mark.parametrize("status", ["unsent", "unknown"])
@@ -319,7 +431,7 @@ def test_a_record_does_not_bypass_what_middleware_does_before_it_sends(bank, sto
     client = bank.client(store, middleware=[for_tools(guard)])
     by_call(client, "pay")
     account = "bob"
-    with pytest.raises(mcpkit.InvalidArguments, match="other arguments"):
+    with pytest.raises(mcpkit.InvalidArguments, match=r"other arguments.*what middleware made"):
         by_call(client, "pay")
     account = "nobody"
     with pytest.raises(PermissionError):

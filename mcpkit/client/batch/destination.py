@@ -59,6 +59,8 @@ class Destination:
         self._described: tuple[Json, Json] | None = None
         # The batch's identity, if middleware may yet send its calls for someone else.
         self._nameless: Identity | None = None
+        # For whom middleware sent the listing, until a tool call has been seen to agree.
+        self._listed_for: Json | None = None
         self._has_middleware = bool(internals.chain.options.middleware)
         self._client = client
         self._target = target
@@ -92,7 +94,7 @@ class Destination:
             return TaskWatch(on_task)
         with lazy_import("mcpkit.client.keyed_middleware"):
             from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
-        requests = Requests(clerk, self._name, has_key=claim.intent.key is not None)
+        requests = Requests(self._name, None if claim.intent.key is None else clerk.book)
         return MiddlewareWatch(requests, on_task, claim.task, self._check_identity)
 
     def collect(self, task_id: str, arguments: Json, watch: Keyed | None) -> Future[ToolResult]:
@@ -109,24 +111,33 @@ class Destination:
         return False
 
     def _check_identity(self, call: Call) -> None:
-        if self._nameless is not None and identity_of(call) != self._nameless:
+        if self._listed_for is not None and self._sent_for(call) == self._listed_for:
+            self._listed_for = None  # a token may be renewed from now on
+        is_other = self._listed_for is not None
+        if is_other or (self._nameless is not None and identity_of(call) != self._nameless):
             raise HiddenByMiddleware(
-                "Middleware adds credentials to tool calls and not to listings, so the checkpoint "
-                "cannot tell this user's rows from another's. Add them to every request, or give "
-                "the client or view a user=.",
+                "Middleware adds credentials or a user's name to tool calls and not to listings, "
+                "so the checkpoint cannot tell this user's rows from another's. Add the same to "
+                "every request, or give the client or view a user=.",
                 server=call.server,
             )
+
+    def _sent_for(self, call: Call) -> Json:
+        # Middleware cannot change `auth=`, so that need not be run.
+        return internals_of(self._client).chain.describe_user(call, lambda _: "auth")
 
     def _describe_now(self) -> tuple[Json, Json]:
         chain, options = internals_of(self._client).chain, self._defaults.for_request()
         call = new_call(self.server_name, TOOLS.method, {}, options, queue.SimpleQueue())
-        if self._has_middleware and chain.route.takes_identity:
-            # It may add credentials. A listing is the harmless way to see which.
+        if self._has_middleware:
+            # It may add credentials, or name a user. A listing is the harmless way to see which.
             witness, given = _Witness(call), identity_of(call)
             run(chain.listing(TOOLS, call.with_options(key=witness), Reuse.CURRENT), call.inbox)
             call = witness.call
             if given.user is None and identity_of(call) == given:
                 self._nameless = given
+            if given.user is None and self._described is None:
+                self._listed_for = self._sent_for(call)
         return describe_owner(chain, call)
 
 
