@@ -15,8 +15,8 @@ from collections.abc import Callable
 
 from mcpkit.client.call import Call, Keyed, Send
 from mcpkit.client.chain import Chain, tool_error
-from mcpkit.client.keys import InChain, find_owner
 from mcpkit.client.middleware import AnsweredElsewhere
+from mcpkit.client.performer import InChain, find_owner
 from mcpkit.concurrency.futures import Steps
 from mcpkit.errors import OUTCOME, UNKNOWN, InvalidArguments, MCPError, ToolError, mark_unsent
 from mcpkit.journal.book import Book

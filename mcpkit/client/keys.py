@@ -1,4 +1,4 @@
-"""Calls with a ``key=``: what the journal needs from a client to run one at most once."""
+"""Calls with a ``key=``: single ones and an agent's, each run at most once."""
 
 from __future__ import annotations
 
@@ -8,19 +8,18 @@ import queue
 from collections.abc import Callable
 from typing import Any
 
-from mcpkit.client import recording
 from mcpkit.client.call import Call, Keyed, Send, new_call, tool_params
 from mcpkit.client.chain import Chain
+from mcpkit.client.performer import InChain, OnChain, TaskListener, find_owner
 from mcpkit.client.state import HasInternals, internals_of
 from mcpkit.client.task_handle import take_over
 from mcpkit.concurrency.futures import Future, Inbox, Steps, first_of, run, wait
 from mcpkit.deadline import Deadline
-from mcpkit.errors import ConfigError, MCPError, Timeout, ToolError
+from mcpkit.errors import ConfigError, MCPError, ToolError
 from mcpkit.journal.clerk import KeyedCall
 from mcpkit.journal.ledger import Ledger
 from mcpkit.journal.names import key_text
 from mcpkit.journal.once import once
-from mcpkit.jsonrpc.endpoint import client_closed
 from mcpkit.lifecycle import lazy_import
 from mcpkit.types import Json, ToolResult
 
@@ -44,22 +43,6 @@ def keyed(key: Any, ledger: Ledger | None, chain: Chain, tool: str) -> Keyed:
     return KeyAroundMiddleware(ledger.clerk, key_text(key), tool)
 
 
-@dataclasses.dataclass(slots=True)
-class TaskWatch(Keyed):
-    """The ``key=`` of a call that is recorded further up, which needs to hear of its task."""
-
-    on_task: Callable[[str], None]
-
-    def around_middleware(self, send: Send, call: Call) -> Steps[Json]:
-        with lazy_import("mcpkit.client.keyed_middleware"):
-            from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
-        watch = MiddlewareWatch(Requests(str(call.tool)), self.on_task, may_answer_unsent=True)
-        return watch.around_middleware(send, call.with_options(key=watch))
-
-    def task_started(self, task_id: str) -> None:
-        self.on_task(task_id)
-
-
 @dataclasses.dataclass(frozen=True)
 class _Key(Keyed):
     ledger: Ledger
@@ -73,66 +56,18 @@ class _Key(Keyed):
         return (yield from once(self.ledger.clerk, keyed_call, InChain(chain, call, send)))
 
 
-def describe_owner(chain: Chain, call: Call) -> tuple[Json, Json]:
-    """The server and the user that a record of `call` belongs to. It may block, and log in."""
-    if recording.is_replaying(chain):
-        # Nothing runs in a replay, so its records must not pass for those of the real server.
-        return {"cassette": chain.name}, chain.describe_user(call, lambda _: "not run")
-    return chain.describe_server(), chain.describe_user(call)
-
-
-def find_owner(chain: Chain, call: Call) -> Steps[tuple[Json, Json]]:
-    """`describe_owner` as steps."""
-    _check_open(chain)
-    if call.inbox is not None:  # these steps run in a thread that may block
-        return describe_owner(chain, call)
-    job = chain.scheduler.middleware.submit(describe_owner, chain, call, owner=call.identity)
-    try:
-        yield from chain.scheduler.sleep(call.deadline, unless=job)
-    finally:
-        job.cancel()
-    if job.cancelled():
-        _check_open(chain)
-        late = f'The user of a call to "{call.server}" was not known in time. Nothing was sent.'
-        raise Timeout(late, server=call.server)
-    return job.result()
-
-
-def _check_open(chain: Chain) -> None:
-    if chain.closed:
-        raise client_closed(chain.name)
-
-
-class _OnChain:
-    """What every `Performer` of a client's call has."""
-
-    def __init__(self, chain: Chain, call: Call) -> None:
-        self.server, self.deadline = call.server, call.deadline
-        self._chain, self._call = chain, call
-
-    def may_repeat(self) -> Steps[bool]:
-        return self._chain.may_repeat(self._call)
-
-    def sleep(self, seconds: float) -> Steps[None]:
-        yield from self._chain.scheduler.sleep(Deadline(seconds))
-        _check_open(self._chain)
-
-
-class InChain(_OnChain):
-    """Makes the call through the links below the key's."""
-
-    def __init__(self, chain: Chain, call: Call, send: Send) -> None:
-        super().__init__(chain, call)
-        self._send = send
-
-    def send(self, on_task: Callable[[str], None]) -> Steps[Json]:
-        return self._send(self._call.with_options(key=TaskWatch(on_task)))
-
-    def collect(self, task_id: str) -> Steps[Json]:
-        return self._chain.collect_task(self._send, self._call, task_id)
-
-
 # For an agent, which makes its calls through code that users may replace.
+
+
+class TaskWatch(TaskListener):
+    """The ``key=`` of an agent's call, which also keeps middleware from repeating it."""
+
+    def around_middleware(self, send: Send, call: Call) -> Steps[Json]:
+        with lazy_import("mcpkit.client.keyed_middleware"):
+            from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
+        watch = MiddlewareWatch(Requests(str(call.tool)), self.on_task, may_answer_unsent=True)
+        return watch.around_middleware(send, call.with_options(key=watch))
+
 
 Submit = Callable[[TaskWatch], concurrent.futures.Future[ToolResult]]
 
@@ -183,7 +118,7 @@ def _call_of(client: HasInternals, tool: str, inbox: Inbox | None) -> Call:
     return new_call(client.name, "tools/call", {"name": tool}, internals_of(client).defaults, inbox)
 
 
-class _Submitted(_OnChain):
+class _Submitted(OnChain):
     """Makes the call by a function that gives a Future."""
 
     def __init__(self, client: HasInternals, call: Call, submit: Submit, may_resend: bool) -> None:

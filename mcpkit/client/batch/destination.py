@@ -12,8 +12,8 @@ from mcpkit.client.batch.cells import Converter
 from mcpkit.client.batch.old_owner import old_server, old_user
 from mcpkit.client.call import Call, Keyed, Reuse, Send, identity_of, new_call
 from mcpkit.client.chain import Chain
-from mcpkit.client.keys import TaskWatch, describe_owner
 from mcpkit.client.listing import TOOLS
+from mcpkit.client.performer import TaskListener, describe_owner
 from mcpkit.client.state import internals_of
 from mcpkit.client.task_handle import take_over
 from mcpkit.concurrency.futures import Future, Steps, run
@@ -91,7 +91,7 @@ class Destination:
         """The ``key=`` for the call of a row that is recorded under `describe()`."""
         on_task = functools.partial(clerk.note_task, claim)
         if not self._has_middleware:
-            return TaskWatch(on_task)
+            return TaskListener(on_task)
         with lazy_import("mcpkit.client.keyed_middleware"):
             from mcpkit.client.keyed_middleware import MiddlewareWatch, Requests
         requests = Requests(self._name, None if claim.intent.key is None else clerk.book)
