@@ -149,7 +149,16 @@ class Clerk:
     def _wake(self) -> None:
         self._changed.notify()
         if self._thread is None:
-            self._thread = self._last_thread = start_thread("journal", self._serve)
+            self._thread = self._last_thread = start_thread("journal", self._run)
+
+    def _run(self) -> None:
+        try:
+            self._serve()
+        except KeyboardInterrupt:  # under gevent it lands in any greenlet, and the work must go on
+            log.warning("Ctrl-C reached the journal instead of your code.")
+            with self._changed:
+                self._thread = None
+                self._wake()
 
     def _serve(self) -> None:
         while True:
@@ -165,11 +174,13 @@ class Clerk:
                 askers = [self._askers.popleft() for _ in range(count)]
                 reporters, self._reporters = self._reporters, []
                 changes, self._failed_changes = self._failed_changes, []
-            self._answer([(call, future) for call, future in askers if not future.done()])
-            self._keep_up(is_awaited=bool(reporters))
-            self.write_in_the_end(changes)
-            for tried in reporters:
-                tried.resolve(None)
+            try:
+                self._answer([(call, future) for call, future in askers if not future.done()])
+                self._keep_up(is_awaited=bool(reporters))
+                self.write_in_the_end(changes)
+            finally:
+                for tried in reporters:
+                    tried.resolve(None)
 
     def _is_needed(self) -> bool:
         if self._closing and self._closing.expired():
@@ -186,6 +197,10 @@ class Clerk:
             for _, future in askers:
                 future.fail(copy_of(error) if isinstance(error, MCPError) else error)
             return
+        except KeyboardInterrupt:
+            for _, future in askers:
+                future.fail(StoreError("The journal was interrupted. Nothing was sent."))
+            raise
         for future, verdict in zip(intents, verdicts, strict=True):
             if not future.resolve(verdict) and verdict.claim:
                 self.end(verdict.claim, UNSENT)
