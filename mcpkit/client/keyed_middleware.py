@@ -18,7 +18,15 @@ from mcpkit.client.chain import Chain, tool_error
 from mcpkit.client.middleware import AnsweredElsewhere
 from mcpkit.client.performer import InChain, find_owner
 from mcpkit.concurrency.futures import Steps
-from mcpkit.errors import OUTCOME, UNKNOWN, InvalidArguments, MCPError, ToolError, mark_unsent
+from mcpkit.errors import (
+    OUTCOME,
+    UNKNOWN,
+    InvalidArguments,
+    InvalidResult,
+    MCPError,
+    ToolError,
+    mark_unsent,
+)
 from mcpkit.journal.book import Book
 from mcpkit.journal.claims import Claim
 from mcpkit.journal.clerk import Clerk, KeyedCall
@@ -31,6 +39,7 @@ from mcpkit.journal.outcomes import (
     is_task_lost,
     outcome_of_error,
     outcome_of_result,
+    withhold_result,
 )
 from mcpkit.journal.record import StoredCall
 from mcpkit.text import excerpt
@@ -101,6 +110,8 @@ class Requests:
         try:
             result = yield from steps
         except MCPError as error:
+            if isinstance(error, InvalidResult):  # middleware gets no result that it could redact
+                withhold_result(error)
             outcome = outcome_of_error(error, call.tool == self.main and has_task())
             if outcome.status in _NOT_BEGUN and last.status not in _NOT_BEGUN:
                 outcome = last

@@ -108,8 +108,15 @@ def is_task_lost(error: BaseException) -> bool:
     return not (is_outage(error) or isinstance(error, AuthError | StoreError))
 
 
+def withhold_result(error: InvalidResult) -> None:
+    """Keep its result out of the store. The caller still finds it on the error."""
+    vars(error)["_mcpkit_withheld"] = True
+
+
 def encode_outcome(outcome: Outcome) -> str:
     _, result, error = outcome
+    if error and "_mcpkit_withheld" in vars(error):
+        result = None
     if error is None or (isinstance(error, ToolError) and result is not None):
         return _encode([result, None])  # a ToolError is made again from its result
     if not isinstance(error, MCPError):

@@ -336,6 +336,27 @@ def test_middleware_neither_repeats_nor_hides_an_unknown_call(bank, store, way, 
     assert is_stored == (hider is try_again)
 
 
+@pytest.mark.parametrize("way", ["call", "batch"])
+def test_a_result_that_middleware_could_not_redact_is_not_stored(store, way):
+    def script(request):
+        if request.message.get("method") == "tools/call":
+            result = text("card-4111", structuredContent={})
+            reply = {"jsonrpc": "2.0", "id": request.message["id"], "result": result}
+        else:
+            reply = answer(request.message)
+        if request.message.get("method") == "tools/list":
+            schema = {"type": "object", "required": ["amount"]}
+            tool = {"name": "charge", "inputSchema": {"type": "object"}, "outputSchema": schema}
+            reply["result"] = reply["result"] | {"tools": [tool]}
+        request.reply(200, reply)
+
+    options = {"middleware": [for_tools(in_euros)], "validate": "strict", "store": store}
+    with Scripted(script) as server, mcpkit.connect(server.url, **options) as client:
+        assert outcome(way, client, "charge", 5)[0] == "unknown"
+        assert outcome(way, client, "charge", 5) == ("unknown", None)
+    assert not any(b"card-4111" in path.read_bytes() for path in store.parent.iterdir())
+
+
 def after_a_lookup(call, send):
     send(dataclasses.replace(call, method="tools/list", params={}))
     return send(call)
