@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import importlib
 import logging
 import os
 import sys
@@ -182,9 +181,9 @@ def call_blocking(function: Callable[..., T], *args: Any) -> T:
     if not is_under_gevent():
         return function(*args)
     with lazy_import("gevent.threadpool"):
-        pools = importlib.import_module("gevent.threadpool")
+        from gevent.threadpool import ThreadPoolExecutor
     # The wait may last for ever, so it must not take one of the ten threads that gevent shares.
-    with pools.ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool:
         result: T = pool.submit(function, *args).result()
         return result
 
