@@ -32,20 +32,23 @@ PYTEST := -m pytest --numprocesses 4 --dist worksteal
 PORTABLE := -p tests.support.portable
 
 .PHONY: test-floors test-newest test-free-threaded test-windows
-.PHONY: demo test test-gevent lint docs interop interop-llm conformance soak bench clean
+.PHONY: demo test test-crossings test-gevent lint docs interop interop-llm conformance soak bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/quickstart.py
 	$(BIN)/python examples/crash_recovery.py
 
 test: $(VENV)/installed-test
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not crossing"
+
+test-crossings: $(VENV)/installed-test
+	$(BIN)/python $(PYTEST) -m crossing
 
 test-floors: .venv-floors/installed-floors
 	.venv-floors/bin/python $(PYTEST)
 
 test-newest: .tools/python3.14/installed
-	$(MAKE) test PYTHON=.tools/python3.14/bin/python VENV=.venv-3.14
+	$(MAKE) test test-crossings PYTHON=.tools/python3.14/bin/python VENV=.venv-3.14
 
 # PYTHON_GIL=0, or one extension module that is not marked as ready would turn the GIL back on.
 test-free-threaded: .venv-3.14t/installed-free-threaded

@@ -36,6 +36,7 @@ def pytest_collection():
 def pytest_collection_finish():
     # What the tests have imported stays to the end. Each full collection would walk all of it.
     gc.freeze()
+    gc.set_threshold(10_000)
     gc.enable()
 
 

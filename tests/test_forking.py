@@ -14,7 +14,10 @@ from tests.support.paths import ROOT
 from tests.support.waiting import eventually
 from tests.transports.test_remote import Site, says
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.crossing,
+    pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
+]
 
 
 class Inside(threading.Thread):

@@ -21,6 +21,8 @@ from tests.support.stores import DictStore
 from tests.support.task_server import TaskServer
 from tests.support.waiting import PATIENCE, eventually
 
+pytestmark = pytest.mark.crossing
+
 MOMENTS = int(os.environ.get("SOAK_MOMENTS", 12))
 AGENT = str(ROOT / "mcpkit" / "agent")
 

@@ -17,6 +17,8 @@ from mcpkit.client import sessions
 from tests.support.many_users import bearer, log_in_from_context, user
 from tests.support.scripted_http import keep as keep
 
+pytestmark = pytest.mark.crossing
+
 USERS = ["ann", "bob", "cy", "di", "ed"]
 
 

@@ -22,6 +22,8 @@ from tests.support.paths import ROOT
 from tests.support.stores import DictStore
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.crossing
+
 UNDER_GEVENT = f"{GEVENT}; import gevent, signal; {GEVENT_CTRL_C}"
 # With SOAK_SEED, each day takes some of the features and any of the places.
 # Without it, each takes all of the features and the first place.

@@ -11,6 +11,8 @@ import pytest
 import mcpkit
 from tests.support.harness import GEVENT
 
+pytestmark = pytest.mark.crossing
+
 pytest.importorskip("gevent")
 on_windows = pytest.mark.skipif(os.name != "nt", reason="only Windows needs threads for this")
 

@@ -16,6 +16,8 @@ import mcpkit.testing
 from benchmarks import echo_server
 from tests.support.stores import DictStore
 
+pytestmark = pytest.mark.crossing
+
 WAYS = ["calls", "batch with keys", "batch without keys"]
 ROWS = [{"order": order} for order in "abcdef"]
 DECLINED = "b"

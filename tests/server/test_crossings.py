@@ -16,6 +16,8 @@ from tests.support.paths import ROOT
 from tests.support.stores import DictStore
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.crossing
+
 YES = {"action": "accept"}
 
 

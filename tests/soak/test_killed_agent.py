@@ -20,6 +20,8 @@ from tests.support.payer import Payer, finish, payer_loop
 from tests.support.stores import redis_server  # noqa: F401
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.crossing
+
 IS_LONG = "SOAK_CALLS" in os.environ
 RUNS, KILLS = (50, 200) if IS_LONG else (2, 3)
 RUNS, KILLS = int(os.environ.get("SOAK_RUNS", RUNS)), int(os.environ.get("SOAK_KILLS", KILLS))

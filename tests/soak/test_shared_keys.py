@@ -15,6 +15,8 @@ import mcpkit
 from tests.support.stores import redis_server  # noqa: F401
 from tests.support.waiting import eventually, is_running
 
+pytestmark = pytest.mark.crossing
+
 IS_LONG = "SOAK_CALLS" in os.environ
 KEYS = int(os.environ.get("SOAK_KEYS", 10_000 if IS_LONG else 300))
 KILLS = int(os.environ.get("SOAK_KILLS", 200 if IS_LONG else 3))

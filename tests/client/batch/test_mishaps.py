@@ -14,6 +14,8 @@ from tests.support.scripted_http import Scripted
 from tests.support.task_server import TaskServer
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.crossing
+
 QUICK = mcpkit.Retry(backoff=0.001, max_backoff=0.002)
 ROWS = [{"text": str(number)} for number in range(300)]
 
