@@ -23,6 +23,7 @@ from websockets import ConnectionClosed
 from websockets.sync import server as websockets
 
 from tests.support.unruly import Unruly
+from tests.support.waiting import eventually
 
 URLS = {
     "http": "http://127.0.0.1:{}/mcp",
@@ -46,7 +47,8 @@ def serve(kind, harness, port=0):
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-            process.wait()
+        # Not `process.wait()`, whose descriptor gevent would close only during the next test.
+        eventually(lambda: not process.is_running())
 
 
 def start(*arguments):
