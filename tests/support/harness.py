@@ -50,9 +50,9 @@ class Harness:
         path = self.journal.with_name("script.py")
         path.write_text(self.first_line + textwrap.dedent(prelude) + textwrap.dedent(source))
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(
-            [sys.executable, "-u", path], text=True, start_new_session=True, **pipes
-        )
+        # On Windows, gevent warns when the rest of a deadline happens to be under a millisecond.
+        command = [sys.executable, "-u", "-W", "ignore:libuv only supports millisecond", path]
+        process = subprocess.Popen(command, text=True, start_new_session=True, **pipes)
         self._cleanup.enter_context(process)
         self._cleanup.callback(process.kill)
         return process
