@@ -31,7 +31,7 @@ from mcpkit.journal.book import Book
 from mcpkit.journal.claims import Claim
 from mcpkit.journal.clerk import Clerk, KeyedCall
 from mcpkit.journal.header import under
-from mcpkit.journal.once import claim_or_find, finish, recorded, send_or_collect
+from mcpkit.journal.once import claim_or_find, finish, recorded, send_or_collect, surely
 from mcpkit.journal.outcomes import (
     UNSENT,
     Outcome,
@@ -42,10 +42,9 @@ from mcpkit.journal.outcomes import (
     withhold_result,
 )
 from mcpkit.journal.record import StoredCall
+from mcpkit.journal.rule import NOT_BEGUN
 from mcpkit.text import excerpt
 from mcpkit.types import Json, ToolResult, as_object
-
-_NOT_BEGUN = {"unsent", "refused"}
 
 
 class Requests:
@@ -87,7 +86,7 @@ class Requests:
         return True
 
     def has_begun(self, tool: str | None) -> bool:
-        return tool in self._tries and self._tries[tool][1].status not in _NOT_BEGUN
+        return tool in self._tries and self._tries[tool][1].status not in NOT_BEGUN
 
     def send_once(
         self, chain: Chain, call: Call, steps: Steps[Json], has_task: Callable[[], bool]
@@ -95,7 +94,7 @@ class Requests:
         """Run `steps`, which send `call`. A repeat that is not safe gets the first outcome."""
         arguments = call.params.get("arguments", {})
         last_arguments, last = self._tries.get(call.tool, (arguments, UNSENT))
-        if self.has_begun(call.tool) and not (yield from _is_safe_to_repeat(chain, call)):
+        if self.has_begun(call.tool) and not (yield from surely(chain.may_repeat(call))):
             if arguments != last_arguments:
                 raise _sent_with_other_arguments(call)
             if last.error:
@@ -113,7 +112,7 @@ class Requests:
             if isinstance(error, InvalidResult):  # middleware gets no result that it could redact
                 withhold_result(error)
             outcome = outcome_of_error(error, call.tool == self.main and has_task())
-            if outcome.status in _NOT_BEGUN and last.status not in _NOT_BEGUN:
+            if outcome.status in NOT_BEGUN and last.status not in NOT_BEGUN:
                 outcome = last
             self._tries[call.tool] = arguments, outcome
             raise
@@ -135,7 +134,7 @@ class Requests:
         for tool in self.main, self.tool:
             if outcomes.get(tool, UNSENT).status == "unknown" and seen.status != "unknown":
                 return _without_answer(outcomes[tool])
-        if seen.status in _NOT_BEGUN and statuses - _NOT_BEGUN:
+        if seen.status in NOT_BEGUN and statuses - NOT_BEGUN:
             return seen._replace(status="failed")
         return seen
 
@@ -312,13 +311,6 @@ class KeyAroundMiddleware(Keyed):
         if is_repeat:
             claim.task = None
         return (yield from send_or_collect(self._clerk, claim, performer))
-
-
-def _is_safe_to_repeat(chain: Chain, call: Call) -> Steps[bool]:
-    try:
-        return (yield from chain.may_repeat(call))
-    except MCPError:  # it would pass for the error of a call that was never sent
-        return False
 
 
 def _later(send: Send, call: Call) -> Steps[Json]:

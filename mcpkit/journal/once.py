@@ -77,7 +77,7 @@ def claim_or_find(clerk: Clerk, call: KeyedCall, performer: Performer) -> Steps[
         may_have_run = may_have_run or action is Action.IN_DOUBT
         # Whether repeating is safe may take a request to find out, so it is asked only now.
         could_repeat = action is Action.IN_DOUBT or isinstance(action, RespelledKey)
-        if could_repeat and (yield from _may_repeat(performer)):
+        if could_repeat and (yield from surely(performer.may_repeat())):
             call = dataclasses.replace(call, repeatable=True)
         elif isinstance(action, MCPError):
             action.server = performer.server
@@ -143,7 +143,8 @@ def send_or_collect(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[J
     """Collect the claim's task if it has one that is not lost, or else send its call."""
 
     def may_send_again() -> Steps[bool]:
-        claim.intent.repeatable = claim.intent.repeatable or (yield from _may_repeat(performer))
+        if not claim.intent.repeatable:
+            claim.intent.repeatable = yield from surely(performer.may_repeat())
         return claim.may_replace_task
 
     if claim.task:
@@ -159,9 +160,10 @@ def send_or_collect(clerk: Clerk, claim: Claim, performer: Performer) -> Steps[J
     return (yield from performer.send(lambda task_id: clerk.note_task(claim, task_id)))
 
 
-def _may_repeat(performer: Performer) -> Steps[bool]:
+def surely(asking: Steps[bool]) -> Steps[bool]:
+    """The answer, or False if asking fails. That error would pass for the call's own."""
     try:
-        return (yield from performer.may_repeat())
+        return (yield from asking)
     except MCPError:
         return False
 

@@ -10,6 +10,9 @@ from mcpkit.journal.names import differing_role
 from mcpkit.journal.record import StoredCall
 from mcpkit.text import excerpt
 
+#: The statuses of a call for which the tool has done nothing.
+NOT_BEGUN = frozenset({"unsent", "refused"})
+
 
 class Action(enum.Enum):
     SEND = enum.auto()  # claim the record, and send the call
@@ -79,7 +82,7 @@ def may_send_again(intent: Intent, unknown: StoredCall) -> bool:
 
 def may_have_begun(record: StoredCall) -> bool:
     """Whether the tool may have done anything for this record's call."""
-    return record.status not in ("unsent", "refused")
+    return record.status not in NOT_BEGUN
 
 
 def label(tool: str, key: str | None) -> str:
